@@ -1,0 +1,38 @@
+"""What an offline task adds to a simulator: its dataset and its score."""
+
+import sys
+from typing import Any
+
+import h5py
+
+from offline_tasks.catalog import TASKS
+from offline_tasks.download import fetch
+
+
+class OfflineTask:
+    """Mixed into a Gymnasium environment, gives it the two methods of a D4RL one."""
+
+    def __init__(self, task: str, **simulator_options: Any) -> None:
+        super().__init__(**simulator_options)
+        self.task = TASKS[task]
+        self._ezpickle_args, self._ezpickle_kwargs = (task,), simulator_options  # how Gymnasium copies a simulator
+
+    def get_normalized_score(self, total_reward: float) -> float:
+        """0 for a random policy's return and 1 for an expert's."""
+        low, high = self.task.reference_returns
+        return (total_reward - low) / (high - low)
+
+    def get_dataset(self) -> dict[str, Any]:
+        """Every entry of the task's file, under keys such as "observations" and "infos/qpos"."""
+        path = fetch(self.task.file)
+        try:
+            with h5py.File(path) as file:
+                keys: list[str] = []
+                file.visit(keys.append)
+                dataset = {key: file[key][()] for key in keys if isinstance(file[key], h5py.Dataset)}
+        except OSError as error:
+            raise OSError(f"cannot read {path}: {error}. Delete it to download it again.") from error
+        if not self.task.file.matches(path):
+            print(f"warning: the SHA-256 sum of {path} is not the one listed for D4RL's file", file=sys.stderr)
+            dataset.setdefault("metadata/origin", f"{path.name}, with another sum than the one listed for D4RL's")
+        return dataset
