@@ -4,18 +4,19 @@ import sys
 from typing import Any
 
 import h5py
+from gymnasium.utils import EzPickle
 
 from offline_tasks.catalog import TASKS
 from offline_tasks.download import fetch
 
 
-class OfflineTask:
+class OfflineTask(EzPickle):
     """Mixed into a Gymnasium environment, gives it the two methods of a D4RL one."""
 
     def __init__(self, task: str, **simulator_options: Any) -> None:
         super().__init__(**simulator_options)
         self.task = TASKS[task]
-        self._ezpickle_args, self._ezpickle_kwargs = (task,), simulator_options  # how Gymnasium copies a simulator
+        EzPickle.__init__(self, task, **simulator_options)  # the arguments from which Gymnasium copies a simulator
 
     def get_normalized_score(self, total_reward: float) -> float:
         """0 for a random policy's return and 1 for an expert's."""

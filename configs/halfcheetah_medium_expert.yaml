@@ -1,0 +1,4 @@
+env: halfcheetah-medium-expert-v2
+
+cure_td3_bc:
+  min_alpha: 0.5

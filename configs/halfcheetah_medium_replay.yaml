@@ -1,0 +1,1 @@
+env: halfcheetah-medium-replay-v2

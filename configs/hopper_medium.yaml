@@ -1,0 +1,1 @@
+env: hopper-medium-v2

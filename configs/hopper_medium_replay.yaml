@@ -1,0 +1,1 @@
+env: hopper-medium-replay-v2

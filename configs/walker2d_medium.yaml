@@ -1,0 +1,1 @@
+env: walker2d-medium-v2

@@ -1,0 +1,120 @@
+"""Ways to start a script and to read what it left."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+SCRIPTS = sorted(path.stem for path in (ROOT / "algorithms").glob("*.py"))
+CURE_SCRIPTS = [name for name in SCRIPTS if name.startswith("cure_")]
+TINY = {"hidden_dim": 16, "batch_size": 16, "compile": False, "device": "cpu", "precision": "fp32"}
+
+
+def write_hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+    return path
+
+
+def flags(settings):
+    return [word for key, value in settings.items() for word in (f"--{key}", str(value))]
+
+
+def refusal(function, *args, **kwargs):
+    """The message with which a call ends the program. Python prints it, with no traceback, and exits with 1."""
+    with pytest.raises(SystemExit) as stop:
+        function(*args, **kwargs)
+    assert isinstance(stop.value.code, str)
+    assert len(stop.value.code) < 900
+    return stop.value.code
+
+
+def make_agent(script, arrays, **settings):
+    """An agent on `arrays` exactly as given, with actions bounded by 1."""
+    config = script.Config(**TINY | settings)
+    tensors = {key: torch.as_tensor(arrays[key]) for key in ("observations", "actions", "rewards", "next_observations")}
+    terminals, bound = torch.as_tensor(arrays["terminals"]).bool(), torch.ones(arrays["actions"].shape[1])
+    described = {"returns": np.zeros(1), "sha256": "", "origin": ""}
+    data = script.Data(**tensors, terminals=terminals, ends=terminals, action_low=-bound, action_high=bound, **described)
+    return script.Agent(config, data)
+
+
+def random_arrays(rows=200):
+    rng = np.random.default_rng(1)
+    return {
+        "observations": rng.normal(2, 3, (rows, 5)).astype(np.float32),
+        "actions": rng.uniform(-1, 1, (rows, 2)).astype(np.float32),
+        "rewards": rng.normal(size=rows).astype(np.float32),
+        "next_observations": rng.normal(2, 3, (rows, 5)).astype(np.float32),
+        "terminals": rng.random(rows) < 0.1,
+    }
+
+
+def checkpoint(folder):
+    return torch.load(folder / "checkpoint.pt", weights_only=True)
+
+
+def result(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def assert_same_run(first, second):
+    """Bit for bit, in all but timings."""
+    torch.testing.assert_close(checkpoint(first)["agent"], checkpoint(second)["agent"], rtol=0, atol=0)
+    logs = [[row | {"steps_per_second": 0} for row in metrics(folder)] for folder in (first, second)]
+    assert logs[0] == logs[1]
+    assert result(first)["final_return"] == result(second)["final_return"]
+
+
+class Runner:
+    """Trains one script on a toy task. Keyword arguments are its flags."""
+
+    def __init__(self, script, dataset, runs):
+        self.script, self.dataset, self.runs = script, dataset, runs
+        schedule = {"max_timesteps": 12, "eval_freq": 4, "log_freq": 2, "n_episodes": 2}
+        task = {"env": "Drift-v0", "env_package": "toy_tasks", "dataset": dataset, "checkpoints_path": runs}
+        self.settings = TINY | schedule | task
+
+    def config(self, **settings):
+        return self.script.parse_config(flags(self.settings | settings))
+
+    def load(self, arrays, **settings):
+        config = self.config(dataset=write_hdf5(self.dataset.with_name("other.hdf5"), arrays), **settings)
+        return self.script.load_data(config, self.script.make_envs(config), torch.device("cpu"))
+
+    def folders(self):
+        return sorted(self.runs.glob("*"))
+
+    def train(self, **settings):
+        """Run in this process, and give the folder that the run made, if it made one."""
+        runs = Path(settings.get("checkpoints_path", self.runs))
+        before = set(runs.glob("*"))
+        self.script.main(flags(self.settings | settings))
+        return next(iter(set(runs.glob("*")) - before), None)
+
+    def refuse(self, **settings):
+        before = contents(self.runs)
+        message = refusal(self.train, **settings)
+        assert contents(self.runs) == before
+        return message
+
+    def spawn(self, **settings):
+        command = [sys.executable, self.script.__file__, *flags(self.settings | settings)]
+        environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(command, env=environment, start_new_session=True, **output)

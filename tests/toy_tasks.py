@@ -1,0 +1,86 @@
+"""Small Gymnasium environments for tests, registered on import."""
+
+import os
+import signal
+
+import gymnasium as gym
+import numpy as np
+
+LOW, HIGH, LIMIT = np.float32([0, -3]), np.float32([4, 1]), 20
+
+
+class Drift(gym.Env):
+    """A point that falls off at |x| > 1. Its actions are neither centred nor in [-1, 1]."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (3,), np.float64)
+    action_space = gym.spaces.Box(LOW, HIGH)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform(-0.5, 0.5, 3)
+        return self.state.copy(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.state += [0.15 * (action[0] - 2), 0.1 * (action[1] + 1), 0.01]
+        return self.state.copy(), 1 - abs(self.state[0]), bool(abs(self.state[0]) > 1), False, {}
+
+    def get_normalized_score(self, total_reward):
+        return total_reward / 40
+
+
+class DriftWithData(Drift):
+    def get_dataset(self):
+        return recording()
+
+
+class Signalling(Drift):
+    """Sends SIGTERM to its own process in mid-episode, while `armed`."""
+
+    armed = False
+
+    def step(self, action):
+        if Signalling.armed:
+            os.kill(os.getpid(), signal.SIGTERM)
+            raise AssertionError("the evaluation went on after the signal")
+        return super().step(action)
+
+
+class DictObservations(Drift):
+    observation_space = gym.spaces.Dict({"position": Drift.observation_space})
+
+
+class Matrices(gym.Env):
+    """Boxes with two axes, unbounded actions and no reference scores."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (3, 1))
+    action_space = gym.spaces.Box(-np.inf, np.inf, (1, 2))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros((3, 1), np.float32), {}
+
+    def step(self, action):
+        assert action.shape == (1, 2)
+        return np.ones((3, 1), np.float32), 1.0, False, False, {}
+
+
+for task in Drift, DriftWithData, Signalling, DictObservations, Matrices:
+    gym.register(f"{task.__name__}-v0", task, max_episode_steps=LIMIT)
+
+
+def recording(episodes=30):
+    """Random play in Drift, in D4RL's layout, with falls and timeouts."""
+    env, rng, rows = gym.make("Drift-v0"), np.random.default_rng(0), []
+    for episode in range(episodes):
+        observation, ended = env.reset(seed=episode)[0], False
+        while not ended:
+            action = rng.uniform(LOW, HIGH).astype(np.float32)
+            following, reward, terminated, truncated, _ = env.step(action)
+            rows.append((observation, action, reward, following, terminated, truncated and not terminated))
+            observation, ended = following, terminated or truncated
+    keys = "observations", "actions", "rewards", "next_observations", "terminals", "timeouts"
+    return {
+        key: np.array(column, bool if key in ("terminals", "timeouts") else np.float32)
+        for key, column in zip(keys, zip(*rows, strict=True), strict=True)
+    }
