@@ -53,7 +53,7 @@ from tqdm import tqdm
 
 ALGORITHM = "td3_bc"
 SECTIONS = ("td3_bc",)  # the sections of a config that this script reads; the later one wins
-IGNORED = ("buffer_size", "expl_noise")  # CORL's settings that do nothing here
+IGNORED = {"buffer_size": None, "expl_noise": None}  # CORL's settings that do nothing here; None allows any value
 
 
 @dataclass
@@ -339,12 +339,12 @@ def require(condition: object, message: str) -> None:
 
 
 @contextmanager
-def blame(subject: str) -> Iterator[None]:
+def blame(subject: str, limit: int | None = None) -> Iterator[None]:
     """The one handler of library errors. It wraps input and output only: a bug in the update keeps its traceback."""
     try:
         yield
     except Exception as error:
-        sys.exit(f"error: {subject}: {str(error) or type(error).__name__}")
+        sys.exit(f"error: {subject}: {(str(error) or type(error).__name__)[:limit]}")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -383,12 +383,12 @@ def decode(kind: type, text: Any) -> Any:
         raise ValueError("must be a single value")
     if kind is str:
         return text
-    value = yaml.safe_load(text) if kind is bool else float(text.replace(".inf", "inf"))
-    if kind is bool and value not in (True, False):
-        raise ValueError(f"must be true or false, not {text!r}")
-    if kind is int and not value.is_integer():
-        raise ValueError(f"must be a whole number, not {text!r}")
-    return kind(value)
+    with suppress(ValueError, yaml.YAMLError):
+        value = yaml.safe_load(text) if kind is bool else float(text.replace(".inf", "inf"))
+        if kind is float or (value in (True, False) if kind is bool else value.is_integer()):
+            return kind(value)
+    wording = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+    raise ValueError(f"must be {wording}, not {text!r}")
 
 
 def parse_config(argv: list[str] | None = None) -> Config:
@@ -409,6 +409,7 @@ def parse_config(argv: list[str] | None = None) -> Config:
     settings = {}
     for key, text in (files | flags).items():
         if key in IGNORED:
+            require(IGNORED[key] in (None, text), f"{key} does nothing here, so it can only be {IGNORED[key]}")
             print(f"note: {key} has no effect here", file=sys.stderr)
             continue
         require(key in defaults, f"unknown setting {key}{suggest(key, [*defaults, *SCRIPTS, *SECTIONS, 'config'])}")
@@ -437,7 +438,7 @@ def choose_device(config: Config) -> torch.device:
 def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
 def set_precision(network: nn.Module, precision: str) -> None:
@@ -481,9 +482,9 @@ class Data:
 def read_arrays(source: Any) -> dict[str, np.ndarray]:
     """D4RL's arrays from an HDF5 file or a dictionary, checked, as float32 [rows, columns]."""
     keys = ["observations", "actions", "rewards", "terminals"]
+    keys += [key for key in ("next_observations", "timeouts") if key in source]
     if missing := [key for key in keys if not getattr(source.get(key), "shape", None)]:
         raise ValueError(f"it has no array named {missing[0]}, among: {', '.join(list(source)[:12])}")
-    keys += [key for key in ("next_observations", "timeouts") if key in source]
     if len({len(source[key]) for key in keys}) > 1:
         raise ValueError("its arrays differ in length: " + ", ".join(f"{key} {len(source[key])}" for key in keys))
     if not len(source["rewards"]):
@@ -627,6 +628,8 @@ def read_record(path: Path) -> dict[str, Any]:
         else:
             with zipfile.ZipFile(path) as archive:
                 require(not archive.testzip(), f"{path} is damaged: a checksum does not match")
+            objects = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            require(not objects, f"{path} is not a file that a run wrote: it holds Python objects, {objects}")
             record = torch.load(path, map_location="cpu", weights_only=True)
         require(record["format"] <= FORMAT, f"{path} has format {record['format']}, newer than this script's {FORMAT}")
         require(record["algorithm"] == ALGORITHM, f"{path} is from {record['algorithm']}, not {ALGORITHM}")
@@ -736,7 +739,7 @@ class Run:
         return self.header | {"agent": self.agent.state_dict(), "rng": rng, "progress": vars(self.progress)}
 
     def restore(self, snapshot: dict[str, Any], source: object = "the snapshot") -> Progress:
-        with blame(f"{source} does not fit these settings and data"):
+        with blame(f"{source} does not fit these settings and data", limit=250):
             self.agent.load_state_dict(snapshot["agent"])
             progress = Progress(**snapshot["progress"])
             torch.manual_seed(derive_seed(self.config.seed, progress.step))  # for another seed or kind of device
@@ -873,7 +876,7 @@ class Run:
         write_whole(self.folder / "policy.pt2", export(self.cpu_policy(), self.data.observations.shape[1]))
         returns = [row["eval_return"] for row in self.progress.log if "eval_return" in row][-10:]
         final, dataset_return = float(np.mean(returns)) if returns else None, float(self.data.returns.mean())
-        versions = {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules}
+        versions = {name: sys.modules[name].__version__ for name in LIBRARIES if sys.modules.get(name)}
         self.result = self.header | {
             "env": self.config.env,
             "steps": self.progress.step,

@@ -1,5 +1,6 @@
 """Ways to start a script and to read what it left."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -42,7 +43,9 @@ def make_agent(script, arrays, **settings):
     tensors = {key: torch.as_tensor(arrays[key]) for key in ("observations", "actions", "rewards", "next_observations")}
     terminals, bound = torch.as_tensor(arrays["terminals"]).bool(), torch.ones(arrays["actions"].shape[1])
     described = {"returns": np.zeros(1), "sha256": "", "origin": ""}
-    data = script.Data(**tensors, terminals=terminals, ends=terminals, action_low=-bound, action_high=bound, **described)
+    data = script.Data(
+        **tensors, terminals=terminals, ends=terminals, action_low=-bound, action_high=bound, **described
+    )
     return script.Agent(config, data)
 
 
@@ -118,3 +121,18 @@ class Runner:
         environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(command, env=environment, start_new_session=True, **output)
+
+
+def everything_on(agent):
+    """The options with which an update takes all its branches."""
+    parameters = inspect.signature(agent.update).parameters
+    return {name: True for name, parameter in parameters.items() if parameter.annotation is bool}
+
+
+class Counter(torch.nn.Module):
+    """Stands still for three steps of an episode, then runs off the edge."""
+
+    memory_size = 1
+
+    def forward(self, observations, memory):
+        return torch.cat([2 + 2 * (memory >= 3), 0 * observations[:, :1]], dim=1), memory + 1

@@ -1,0 +1,110 @@
+"""The compiled update and its CUDA graph do what the plain one does."""
+
+import copy
+from contextlib import ExitStack, nullcontext
+from unittest import mock
+
+import pytest
+import torch
+from helpers import assert_same_run, checkpoint, everything_on, make_agent, metrics, random_arrays, result
+from torch._dynamo.utils import counters
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def test_the_update_is_one_graph(script):
+    eager = make_agent(script, random_arrays(), critic_layer_norm=True)
+    traced, graphs = copy.deepcopy(eager), []
+    update = torch.compile(traced.update, fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    for _ in range(2):
+        draws = eager.draw()
+        expected = eager.update(*draws, **everything_on(eager))
+        torch.testing.assert_close(update(*draws, **everything_on(eager)), expected)
+    assert len(graphs) == 1
+
+
+def test_the_update_never_reads_back_to_the_host(script):
+    """The meta device holds no values, so a read fails, and so does a tensor left on the CPU."""
+    agent = make_agent(script, random_arrays()).to("meta")
+    for holder in agent.data, agent.bootstrap:
+        vars(holder).update({key: value.to("meta") for key, value in vars(holder).items() if torch.is_tensor(value)})
+    logged = agent.update(*agent.draw(), **everything_on(agent))
+    assert {(value.device.type, value.ndim) for value in logged.values()} == {("meta", 0)}
+
+
+def test_the_update_changes_state_only_in_place(script):
+    """A CUDA graph replays fixed addresses, through updates and restores alike."""
+    agent = make_agent(script, random_arrays())
+    addresses = {key: value.data_ptr() for key, value in agent.state_dict().items()}
+    before = copy.deepcopy(agent.state_dict())
+    agent.update(*agent.draw(), **everything_on(agent))
+    agent.load_state_dict(before)
+    assert {key: value.data_ptr() for key, value in agent.state_dict().items()} == addresses
+
+
+def test_recording_a_graph_leaves_no_trace_on_training(runner, arrays, monkeypatch):
+    """With CUDA's calls mocked: the warm-up's real updates are undone, and later calls only replay."""
+    graph = mock.Mock()
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graph)
+    for name in "Stream", "current_stream":
+        monkeypatch.setattr(torch.cuda, name, mock.Mock())
+    for name in "stream", "graph":
+        monkeypatch.setattr(torch.cuda, name, lambda *args, **kwargs: nullcontext())
+    config, data = runner.config(), runner.load(arrays)
+    agent = runner.script.Agent(config, data)
+    with ExitStack() as cleanup:
+        run = runner.script.Run(config, data, agent, [], cleanup)
+        before = copy.deepcopy(run.snapshot())
+        with run.aside():
+            replay = runner.script.cuda_graph(lambda: agent.update(*agent.draw(), **everything_on(agent)))
+        assert "critic_loss" in replay()
+        graph.replay.assert_called_once()
+        for key in "agent", "rng":
+            torch.testing.assert_close(run.snapshot()[key], before[key], rtol=0, atol=0)
+
+
+def test_without_a_compiler_it_says_so_and_runs_uncompiled(runner, monkeypatch, capsys, tmp_path):
+    plain = runner.train(checkpoints_path=tmp_path / "plain")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert_same_run(runner.train(compile=True), plain)
+    assert capsys.readouterr().err.count("no C++ compiler") == 1
+
+
+@pytest.mark.slow
+def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path):
+    settings = {"bootstrap": True, "bootstrap_resample_freq": 5, "critic_layer_norm": True}
+    eager = runner.train(checkpoints_path=tmp_path / "eager", **settings)
+    counters.clear()
+    compiled = runner.train(compile=True, **settings)
+    graphs = counters["stats"]["unique_graphs"]
+    assert 1 <= graphs <= 2  # with and without the delayed part of the update
+    torch.testing.assert_close(checkpoint(compiled)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3)
+    for ours, expected in zip(metrics(compiled), metrics(eager), strict=True):
+        assert ours | {"steps_per_second": 0} == pytest.approx(expected | {"steps_per_second": 0}, abs=1e-4, rel=1e-3)
+    runner.train(compile=True, seed=1, **settings)
+    assert counters["stats"]["unique_graphs"] == graphs
+
+
+@needs_gpu
+@pytest.mark.slow
+def test_graph_replay_equals_eager(runner, tmp_path):
+    """Equal weights need fresh rows and noise in each replay, and a bootstrap redraw that the graph sees."""
+    settings = {"device": "cuda", "bootstrap": True, "bootstrap_resample_freq": 5}
+    eager = runner.train(checkpoints_path=tmp_path / "eager", **settings)
+    replayed = runner.train(compile=True, **settings)
+    torch.testing.assert_close(checkpoint(replayed)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3)
+
+
+@needs_gpu
+@pytest.mark.slow
+def test_a_gpu_run_continues_on_a_gpu_and_on_a_cpu(runner):
+    settings = {"device": "cuda", "compile": True, "precision": "auto"}
+    whole, half = runner.train(max_timesteps=24, **settings), runner.train(**settings)
+    continued = runner.train(load_model=half, **settings)
+    torch.testing.assert_close(checkpoint(continued)["agent"], checkpoint(whole)["agent"], atol=1e-4, rtol=1e-3)
+    assert result(runner.train(load_model=half))["steps"] == 24
