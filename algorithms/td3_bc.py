@@ -15,6 +15,7 @@ count is 1.
 """
 
 import copy
+import ctypes
 import difflib
 import hashlib
 import importlib
@@ -452,6 +453,7 @@ def make_envs(config: Config) -> list[Any]:
     if not config.env:
         return []
     if config.env not in gym.registry:
+        sys.path.append(os.getcwd())  # where a user's own module is likeliest to be
         with blame(f"env {config.env} is unknown to Gymnasium, and env_package {config.env_package} does not load"):
             importlib.import_module(config.env_package)
     require(config.env in gym.registry, f"unknown env {config.env}{suggest(config.env, gym.registry)}")
@@ -852,6 +854,9 @@ class Run:
             cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
         torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which slow a CPU
         cleanup.callback(torch.set_flush_denormal, False)
+        if platform.libc_ver()[0] == "glibc":  # keep freed memory, or each update faults its tensors' pages in anew
+            for option, value in (-1, 2**30), (-4, 0):  # M_TRIM_THRESHOLD, M_MMAP_MAX
+                ctypes.CDLL(None).mallopt(option, value)
         self.saved, self.timed_from = time.time(), (progress.step, time.perf_counter())
 
     def steps(self) -> Iterator[int]:

@@ -136,3 +136,20 @@ class Counter(torch.nn.Module):
 
     def forward(self, observations, memory):
         return torch.cat([2 + 2 * (memory >= 3), 0 * observations[:, :1]], dim=1), memory + 1
+
+
+def params(network):
+    return dict(network.named_parameters())
+
+
+def fix_output(mlp, values):
+    mlp.output.weight.zero_()
+    mlp.output.bias.copy_(torch.tensor(values).view_as(mlp.output.bias))
+
+
+def load_layers(networks, weights):
+    """Set each MLP's layers from `weights(layer number, "weight" or "bias")`."""
+    for network in networks:
+        for number, layer in enumerate([*network.hidden, network.output]):
+            for name, parameter in layer.named_parameters():
+                parameter.copy_(torch.as_tensor(weights(number, name)))

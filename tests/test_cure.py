@@ -7,19 +7,10 @@ import cure_td3_bc
 import numpy as np
 import pytest
 import torch
-from helpers import CURE_SCRIPTS, Runner, checkpoint, make_agent, metrics, random_arrays
+from helpers import CURE_SCRIPTS, Runner, checkpoint, fix_output, make_agent, metrics, params, random_arrays
 from torch.func import grad
 
 each_cure_script = pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
-
-
-def params(network):
-    return dict(network.named_parameters())
-
-
-def fix_output(mlp, values):
-    mlp.output.weight.zero_()
-    mlp.output.bias.copy_(torch.tensor(values).view_as(mlp.output.bias))
 
 
 def numpy_mlp(mlp, x, member=...):

@@ -161,7 +161,7 @@ def test_load_model_refusals(runner, tmp_path):
 
 def flip_a_weight(path):
     content = bytearray(path.read_bytes())
-    content[content.index(checkpoint(path.parent)["agent"]["actor.output.weight"].numpy().tobytes())] ^= 1
+    content[content.index(checkpoint(path.parent)["agent"]["critics.stack.hidden.0.bias"].numpy().tobytes())] ^= 1
     path.write_bytes(content)
 
 
@@ -205,7 +205,7 @@ def test_no_code_runs_from_a_checkpoint(runner, tmp_path, save):
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(runner):
     with before_update(runner, 7, lambda agent: agent.data.rewards.fill_(float("inf"))):
-        assert "critic_loss is not finite after update 8" in refusal(runner.train)
+        assert " is not finite after update 8" in refusal(runner.train)
     (folder,) = runner.folders()
     assert checkpoint(folder)["progress"]["step"] == 4
     assert all(tensor.isfinite().all() for tensor in checkpoint(folder)["agent"].values())

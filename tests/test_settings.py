@@ -2,7 +2,9 @@
 
 import dataclasses
 import inspect
+import sys
 
+import collect
 import pytest
 import torch
 import yaml
@@ -155,3 +157,16 @@ def test_a_gpu_that_is_not_there(runner):
 )
 def test_refused_tasks(runner, settings, cause):
     assert cause in runner.refuse(**settings)
+
+
+@pytest.mark.parametrize("user", ["script", "collect"])
+def test_an_env_package_in_the_current_folder(runner, tmp_path, monkeypatch, user):
+    name = f"own_{user}_{runner.script.ALGORITHM}"
+    (tmp_path / f"{name}.py").write_text(f"import gymnasium\ngymnasium.register('{name}-v0', 'toy_tasks:Drift')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    if user == "script":
+        env = runner.script.make_envs(runner.config(env=f"{name}-v0", env_package=name))[0]
+    else:
+        env = collect.make_env(f"{name}-v0", name)
+    assert env.spec.id == f"{name}-v0"

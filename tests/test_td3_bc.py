@@ -5,17 +5,9 @@ import numpy as np
 import pytest
 import td3_bc
 import torch
-from helpers import make_agent, random_arrays
+from helpers import load_layers, make_agent, random_arrays
 
 KEYS = "observations", "actions", "rewards", "next_observations", "terminals"
-
-
-def load_layers(networks, weights):
-    """Set each MLP's layers from `weights(layer number, "weight" or "bias")`."""
-    for network in networks:
-        for number, layer in enumerate([*network.hidden, network.output]):
-            for name, parameter in layer.named_parameters():
-                parameter.copy_(torch.as_tensor(weights(number, name)))
 
 
 @pytest.mark.parametrize(("script", "options"), [(td3_bc, {}), (cure_td3_bc, {"cure": False})])

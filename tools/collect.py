@@ -38,6 +38,7 @@ def blame(subject: str) -> Iterator[None]:
 
 def make_env(name: str, package: str) -> gym.Env:
     if name not in gym.registry:
+        sys.path.append(str(Path.cwd()))  # where a user's own module is likeliest to be
         importlib.import_module(package)
     if name not in gym.registry:
         nearest = difflib.get_close_matches(name, gym.registry, n=1)
@@ -148,6 +149,7 @@ def describe(args: argparse.Namespace, env: gym.Env) -> dict[str, str]:
     names = [path.name for path in paths]
     recipe = {
         "env": args.env,
+        "env_package": args.env_package,
         "policies": names,
         "policy_sha256": [hashlib.sha256(path.read_bytes()).hexdigest() if path.suffix else None for path in paths],
         "steps": args.steps,
