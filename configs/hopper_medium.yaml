@@ -1,1 +1,4 @@
 env: hopper-medium-v2
+
+cql:
+  normalize_reward: true

@@ -2,3 +2,6 @@ env: walker2d-medium-expert-v2
 
 cure_td3_bc:
   min_alpha: 0.5
+
+cure_cql:
+  min_alpha: 0.5

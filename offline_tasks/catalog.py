@@ -1,5 +1,6 @@
 """Every task's simulator, reference returns and dataset file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from offline_tasks.checksums import CONFIRMED, SHA256
@@ -19,18 +20,44 @@ def _d4rl_file(folder: str, name: str) -> RemoteFile:
 
 
 _ROBOTS = {
-    "hopper": ("Hopper", (-20.272305, 3234.3)),
-    "halfcheetah": ("HalfCheetah", (-280.178953, 12135.0)),
-    "walker2d": ("Walker2d", (1.629008, 4592.3)),
+    "Hopper": (-20.272305, 3234.3),
+    "HalfCheetah": (-280.178953, 12135.0),
+    "Walker2d": (1.629008, 4592.3),
+}
+_MAZES = {  # the maze's name in the file, then whether its data has several starts and several goals
+    "umaze": ("u-maze", False, False),
+    "umaze-diverse": ("u-maze", True, True),
+    "medium-play": ("big-maze", True, False),
+    "medium-diverse": ("big-maze", True, True),
+    "large-play": ("hardest-maze", True, False),
+    "large-diverse": ("hardest-maze", True, True),
+}
+_HANDS = {
+    "Pen": (96.262799, 3076.8331017826877),
+    "Door": (-56.512833, 2880.5693087298737),
+    "Hammer": (-274.856578, 12794.134825156867),
+    "Relocate": (-6.425911, 4233.877797728884),
 }
 
-TASKS = {
-    f"{robot}-{quality}-v2": Task(
-        f"offline_tasks.locomotion:{simulator}",
-        1000,
-        returns,
-        _d4rl_file("gym_mujoco_v2", f"{robot}_{quality.replace('-', '_')}-v2.hdf5"),
-    )
-    for robot, (simulator, returns) in _ROBOTS.items()
-    for quality in ("random", "medium", "expert", "medium-replay", "full-replay", "medium-expert")
-}
+
+def _tasks() -> Iterator[tuple[str, Task]]:
+    for robot, returns in _ROBOTS.items():
+        for quality in "random", "medium", "expert", "medium-replay", "full-replay", "medium-expert":
+            file = _d4rl_file("gym_mujoco_v2", f"{robot.lower()}_{quality.replace('-', '_')}-v2.hdf5")
+            yield f"{robot.lower()}-{quality}-v2", Task(f"offline_tasks.locomotion:{robot}", 1000, returns, file)
+    for name, (maze, starts, goals) in _MAZES.items():
+        file = _d4rl_file(
+            "ant_maze_v2", f"Ant_maze_{maze}_noisy_multistart_{starts}_multigoal_{goals}_sparse_fixed.hdf5"
+        )
+        yield (
+            f"antmaze-{name}-v2",
+            Task("offline_tasks.antmaze:AntMaze", 700 if "umaze" in name else 1000, (0, 1), file),
+        )
+    for hand, returns in _HANDS.items():
+        for quality in "human", "cloned", "expert":
+            name = f"{hand.lower()}-{quality}-v1"
+            file = _d4rl_file("hand_dapg_v1", f"{name}.hdf5")
+            yield name, Task(f"offline_tasks.adroit:{hand}", 100 if hand == "Pen" else 200, returns, file)
+
+
+TASKS = dict(_tasks())

@@ -1,4 +1,4 @@
-"""SHA-256 sums of D4RL's files, as TensorFlow Datasets lists them in tensorflow_datasets/d4rl/*/checksums.tsv."""
+"""SHA-256 sums of D4RL's files, as TensorFlow Datasets lists them in its checksums.tsv files."""
 
 SHA256 = {
     "halfcheetah_expert-v2.hdf5": "d9fe53bb994eb1e20a99b4fa3412cd76a1bb7966a7ff55e0fcbdd6081bd2965f",
@@ -19,6 +19,36 @@ SHA256 = {
     "walker2d_medium_expert-v2.hdf5": "6b8d7f868c45bbaedf460be797fb7271b46dee6ebe45fe7a64319f2005b59a04",
     "walker2d_medium_replay-v2.hdf5": "e75de96a4f77acf7d4e0d6fdf0d7ccb177c26c44bb4388e4fd99f543ccfa18db",
     "walker2d_random-v2.hdf5": "4e863bb6090cf4a461548bd470564b32f1ae5b32ef3085f816b2ede7f092e7fa",
+    "door-cloned-v1.hdf5": "1f6a60ecc4d2a2e5c02f41dd3412be61bb265a33dcf120ceee9e9682d4fe4d48",
+    "door-expert-v1.hdf5": "66df4cd4e0a1e0b72ea72653ce088e29ecbfa99bac3cd2b52e64092e9a0aaab4",
+    "door-human-v1.hdf5": "f9691288c3ddf2b4e7b31bdae0d8444b80ba035515495f8a902d60c43ee09370",
+    "hammer-cloned-v1.hdf5": "e48d75b159bdd72f51d3f01448d3eca4d38275714e11e995c14a36f6cf159db3",
+    "hammer-expert-v1.hdf5": "1c069a0f6e4852493023c77dc3b3a12d8d5ac2e3a034827fea3ab8a161e7185f",
+    "hammer-human-v1.hdf5": "3e42f3f49b5c92a901601dfe867c6c62a9651cbe79f6760ec8b402a15816a498",
+    "pen-cloned-v1.hdf5": "6d1a982cee1950501bedebbddedbcbb377e6284d379986c83abac8a6c0be0c22",
+    "pen-expert-v1.hdf5": "3791b8ca6a802061770af2977c051ac3ae261488210ce73788760a5b8308f374",
+    "pen-human-v1.hdf5": "209e345b2150b633f30a11612612c60f49e941f127ce6c4dc0cd790501c46f9f",
+    "relocate-cloned-v1.hdf5": "8baf2b7f0a7e44e6263e89a4c544a5dd98475f2dada833ba60d887e08fc77772",
+    "relocate-expert-v1.hdf5": "ab13714637424e636e768fff1351900dbe5155c5c4529eace97fa1f97a2fd03b",
+    "relocate-human-v1.hdf5": "8820800fd733153fc3cac495c237fad1793d00a3650e01cd1510c49fc9964c9c",
+    "Ant_maze_big-maze_noisy_multistart_True_multigoal_False_sparse_fixed.hdf5": (
+        "c9fec1c1daad97c71d61bd47f4ccc9f74faa855b8a2d2e8107d5378018827e5b"
+    ),
+    "Ant_maze_big-maze_noisy_multistart_True_multigoal_True_sparse_fixed.hdf5": (
+        "ad9dcbac05d1f8744a7a216083f513662f43f64f28a4a5eb225e9811902dfae7"
+    ),
+    "Ant_maze_hardest-maze_noisy_multistart_True_multigoal_False_sparse_fixed.hdf5": (
+        "6d353df2457829925d7f9d4b0215587469908bd57478ea76f16417cfa944f471"
+    ),
+    "Ant_maze_hardest-maze_noisy_multistart_True_multigoal_True_sparse_fixed.hdf5": (
+        "84f775eb7956ea9cc766704710dc520a8ab357adc7522ade47f556f0e335e284"
+    ),
+    "Ant_maze_u-maze_noisy_multistart_False_multigoal_False_sparse_fixed.hdf5": (
+        "5ef15257771c50ef4d23c7de001750e96c8bb5d9b6a5e4a821dcfb3065fbd130"
+    ),
+    "Ant_maze_u-maze_noisy_multistart_True_multigoal_True_sparse_fixed.hdf5": (
+        "c771dd63963cd7d9f55f24a6d809064f6b82250a6aeac4c9d13f9a1d06e8c932"
+    ),
 }
 
 # A second source agrees on these. Any other file may have been replaced since its sum was listed.

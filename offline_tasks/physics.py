@@ -26,8 +26,12 @@ def restore_capsule_masses(spec: mujoco.MjSpec) -> None:
 class D4RLPhysics(MujocoEnv):
     """Mixed into one of Gymnasium's MuJoCo environments, corrects its model as it is loaded."""
 
+    def edit_model(self, spec: mujoco.MjSpec) -> None:
+        """A task's own changes to the model."""
+
     def _initialize_simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
         spec = mujoco.MjSpec.from_file(self.fullpath)
+        self.edit_model(spec)
         restore_capsule_masses(spec)
         model = spec.compile()
         screen = model.vis.global_

@@ -1,9 +1,11 @@
 """What the shipped configs resolve to, against the papers' and CORL's settings."""
 
 import dataclasses
+from math import inf
 
 import pytest
-from helpers import ROOT
+import torch
+from helpers import CURE_SCRIPTS, ROOT, everything_on, make_agent, random_arrays
 
 from offline_tasks.catalog import TASKS
 
@@ -12,12 +14,37 @@ LOCOMOTION = [
     for robot in ("hopper", "halfcheetah", "walker2d")
     for quality in ("medium", "medium-replay", "medium-expert")
 ]
+MAZES = ["umaze", "umaze-diverse", "medium-play", "medium-diverse", "large-play", "large-diverse"]
+HANDS = ["pen", "door", "hammer", "relocate"]
+DOMAINS = dict.fromkeys(LOCOMOTION, "locomotion") | {f"antmaze-{maze}-v2": "antmaze" for maze in MAZES}
+DOMAINS |= {f"{hand}-{quality}-v1": "adroit" for hand in HANDS for quality in ("human", "cloned", "expert")}
+
 COMMON = {"max_timesteps": 10**6, "batch_size": 256, "discount": 0.99, "hidden_dim": 256, "qf_lr": 3e-4}
 COMMON |= {"eval_freq": 5000, "n_episodes": 10, "normalize": True, "normalize_reward": False}
 COMMON |= {"n_critics": 2, "bootstrap": False, "bootstrap_resample_freq": 5000, "critic_layer_norm": False}
 TD3_BC = {"alpha": 2.5, "tau": 0.005, "policy_lr": 3e-4, "policy_noise": 0.2, "noise_clip": 0.5, "policy_freq": 2}
+CQL = {"soft_target_update_rate": 0.005, "target_update_period": 1, "cql_n_actions": 10, "cql_temp": 1}
+CQL |= {"cql_importance_sample": True, "backup_entropy": False, "use_automatic_entropy_tuning": True}
+CQL |= {"alpha_multiplier": 1, "policy_log_std_multiplier": 1, "orthogonal_init": True, "cql_clip_diff_max": inf}
+CQL_BY_DOMAIN = {  # locomotion, antmaze, adroit
+    "policy_lr": (3e-5, 1e-4, 1e-4),
+    "cql_alpha": (10, 5, 1),
+    "cql_lagrange": (False, True, False),
+    "cql_target_action_gap": (-1, 0.8, -1),
+    "cql_max_target_backup": (False, True, False),
+    "cql_clip_diff_min": (-inf, -200, -inf),
+    "q_n_hidden_layers": (3, 5, 3),
+    "normalize": (True, False, True),
+    "reward_scale": (1, 10, 1),
+    "reward_bias": (0, -5, 0),
+    "eval_freq": (5000, 50_000, 5000),
+}
 CURE = {"n_critics": 5, "bootstrap": True, "use_cure": True, "cure_alpha_lr": 5e-5, "cure_quantile": 0.9}
 CURE |= {"cure_threshold": True, "cure_stability_weight": 0.1, "cure_warmup_steps": 0, "cure_constant_alpha": 0}
+CURE_BY_SCRIPT = {
+    "cure_td3_bc": {"max_alpha": 5},
+    "cure_cql": {"max_alpha": 20, "cure_stability": "anchor", "cure_target_penalty": 15},
+}
 
 
 def config_file(task):
@@ -25,13 +52,21 @@ def config_file(task):
 
 
 def expected_settings(algorithm, task):
-    expected = COMMON | TD3_BC | {"env": task}
-    if algorithm.startswith("cure_"):
-        expected |= CURE | {"min_alpha": 0.5 if "medium-expert" in task else 0.1, "max_alpha": 5}
+    expected = COMMON | {"env": task}
+    if DOMAINS[task] == "antmaze":
+        expected |= {"n_episodes": 100, "normalize_reward": True}
+    if algorithm.endswith("cql"):
+        column = ["locomotion", "antmaze", "adroit"].index(DOMAINS[task])
+        expected |= CQL | {key: values[column] for key, values in CQL_BY_DOMAIN.items()}
+        expected["normalize_reward"] |= task == "hopper-medium-v2"
+    else:
+        expected |= TD3_BC
+    if algorithm in CURE_BY_SCRIPT:
+        expected |= CURE | CURE_BY_SCRIPT[algorithm] | {"min_alpha": 0.5 if "medium-expert" in task else 0.1}
     return expected
 
 
-@pytest.mark.parametrize("task", LOCOMOTION)
+@pytest.mark.parametrize("task", DOMAINS)
 def test_resolved_settings(script, task):
     resolved = dataclasses.asdict(script.parse_config(["--config", str(config_file(task))]))
     expected = expected_settings(script.ALGORITHM, task)
@@ -40,4 +75,30 @@ def test_resolved_settings(script, task):
 
 
 def test_every_config_is_checked():
-    assert set((ROOT / "configs").glob("*.yaml")) == {config_file(task) for task in LOCOMOTION}
+    assert set((ROOT / "configs").glob("*.yaml")) == {config_file(task) for task in DOMAINS}
+
+
+@pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
+@pytest.mark.parametrize(
+    "ablation",
+    [
+        {"bootstrap": False},
+        {"n_critics": 2},
+        {"n_critics": 9},
+        {"min_alpha": 0, "max_alpha": 50},
+        {"max_alpha": 1},
+        {"cure_threshold": False},
+        {"cure_quantile": 0.6},
+        {"cure_stability_weight": 0},
+    ],
+    ids=str,
+)
+def test_each_ablation_of_the_paper_changes_the_update(script, ablation):
+    def after_two_updates(**settings):
+        agent = make_agent(script, random_arrays(), **settings)
+        agent.bootstrap.redraw_if_due(1)
+        torch.manual_seed(0)
+        return [agent.update(*agent.draw(), **everything_on(agent)) for _ in range(2)][-1]["calibration_loss"]
+
+    assert after_two_updates() == after_two_updates()
+    assert 0 < after_two_updates(**ablation) != after_two_updates()

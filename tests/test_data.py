@@ -179,3 +179,13 @@ def test_arrays_too_large_for_memory_are_refused_unread(runner, arrays):
 def test_rewards_cannot_be_normalised_by_equal_returns(runner, arrays):
     dataset = write_hdf5(runner.dataset, arrays | {"rewards": 0 * arrays["rewards"]})
     assert "returns differ" in runner.refuse(dataset=dataset, normalize_reward=True)
+
+
+def test_the_human_demonstrations(runner, reference_dir):
+    path = reference_dir / "data/door_human_demos.hdf5"
+    config = runner.config(env="door-human-v1", env_package="offline_tasks", dataset=path)
+    data = runner.script.load_data(config, runner.script.make_envs(config), torch.device("cpu"))
+    assert (len(data.rewards), int(data.ends.sum()), len(data.returns)) == (6729 - 25, 25, 25)
+    assert data.returns.mean() == pytest.approx(794, abs=1)
+    door_angle = 28  # a reset would slam the open door shut
+    assert (data.next_observations - data.observations)[:, door_angle].abs().max() < 0.2

@@ -1,0 +1,16 @@
+env: antmaze-large-play-v2
+n_episodes: 100
+normalize_reward: true
+
+cql:
+  eval_freq: 50_000
+  normalize: false
+  reward_scale: 10
+  reward_bias: -5
+  policy_lr: 1.0e-4
+  q_n_hidden_layers: 5
+  cql_alpha: 5
+  cql_lagrange: true
+  cql_target_action_gap: 0.8
+  cql_max_target_backup: true
+  cql_clip_diff_min: -200

@@ -1,0 +1,5 @@
+env: door-expert-v1
+
+cql:
+  policy_lr: 1.0e-4
+  cql_alpha: 1

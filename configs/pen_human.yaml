@@ -1,0 +1,5 @@
+env: pen-human-v1
+
+cql:
+  policy_lr: 1.0e-4
+  cql_alpha: 1
