@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-slow test-all
+
+install: .venv/installed
+
+.venv/installed: requirements.txt requirements-dev.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -r requirements-dev.txt
+	touch $@
+
+demo: install
+	$(BIN)/python tools/collect.py --env InvertedPendulum-v5 --policy random --steps 20000 \
+		--output data/demo.hdf5 --overwrite
+	$(BIN)/python algorithms/cure_td3_bc.py --env InvertedPendulum-v5 --dataset data/demo.hdf5 \
+		--max_timesteps 12000 --eval_freq 500 --name demo --existing restart
+
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+test-all: test test-slow
