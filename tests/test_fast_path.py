@@ -17,8 +17,17 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
-def test_the_update_is_one_graph(script):
-    eager = make_agent(script, random_arrays(), critic_layer_norm=True)
+@pytest.fixture
+def extras(script):
+    """Settings that switch on the parts of the update that are off by default."""
+    settings = {"critic_layer_norm": True, "bootstrap": True, "bootstrap_resample_freq": 5}
+    if script.ALGORITHM.endswith("cql"):
+        settings |= {"cql_lagrange": True, "cql_max_target_backup": True, "backup_entropy": True}
+    return settings
+
+
+def test_the_update_is_one_graph(script, extras):
+    eager = make_agent(script, random_arrays(), **extras)
     traced, graphs = copy.deepcopy(eager), []
     update = torch.compile(traced.update, fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph)
     for _ in range(2):
@@ -28,9 +37,9 @@ def test_the_update_is_one_graph(script):
     assert len(graphs) == 1
 
 
-def test_the_update_never_reads_back_to_the_host(script):
+def test_the_update_never_reads_back_to_the_host(script, extras):
     """The meta device holds no values, so a read fails, and so does a tensor left on the CPU."""
-    agent = make_agent(script, random_arrays()).to("meta")
+    agent = make_agent(script, random_arrays(), **extras).to("meta")
     for holder in agent.data, agent.bootstrap:
         vars(holder).update({key: value.to("meta") for key, value in vars(holder).items() if torch.is_tensor(value)})
     logged = agent.update(*agent.draw(), **everything_on(agent))
@@ -76,25 +85,24 @@ def test_without_a_compiler_it_says_so_and_runs_uncompiled(runner, monkeypatch, 
 
 
 @pytest.mark.slow
-def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path):
-    settings = {"bootstrap": True, "bootstrap_resample_freq": 5, "critic_layer_norm": True}
-    eager = runner.train(checkpoints_path=tmp_path / "eager", **settings)
+def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path, extras):
+    eager = runner.train(checkpoints_path=tmp_path / "eager", **extras)
     counters.clear()
-    compiled = runner.train(compile=True, **settings)
+    compiled = runner.train(compile=True, **extras)
     graphs = counters["stats"]["unique_graphs"]
     assert 1 <= graphs <= 2  # with and without the delayed part of the update
     torch.testing.assert_close(checkpoint(compiled)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3)
     for ours, expected in zip(metrics(compiled), metrics(eager), strict=True):
         assert ours | {"steps_per_second": 0} == pytest.approx(expected | {"steps_per_second": 0}, abs=1e-4, rel=1e-3)
-    runner.train(compile=True, seed=1, **settings)
+    runner.train(compile=True, seed=1, **extras)
     assert counters["stats"]["unique_graphs"] == graphs
 
 
 @needs_gpu
 @pytest.mark.slow
-def test_graph_replay_equals_eager(runner, tmp_path):
+def test_graph_replay_equals_eager(runner, tmp_path, extras):
     """Equal weights need fresh rows and noise in each replay, and a bootstrap redraw that the graph sees."""
-    settings = {"device": "cuda", "bootstrap": True, "bootstrap_resample_freq": 5}
+    settings = extras | {"device": "cuda"}
     eager = runner.train(checkpoints_path=tmp_path / "eager", **settings)
     replayed = runner.train(compile=True, **settings)
     torch.testing.assert_close(checkpoint(replayed)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3)
