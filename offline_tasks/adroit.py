@@ -1,9 +1,10 @@
-"""D4RL's four Adroit tasks: Gymnasium-Robotics 1.4.2's hands, with D4RL's rewards and endings."""
+"""D4RL's four Adroit tasks: Gymnasium-Robotics 1.4.2's hands, with D4RL's contacts, rewards and endings."""
 
 import contextlib
 import io
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from offline_tasks.task import OfflineTask
@@ -21,26 +22,35 @@ def _charge_for_reach(step: Step, palm_to_object: np.ndarray) -> Step:
     return observation, reward - 0.2 * float(np.linalg.norm(palm_to_object)), terminated, truncated, info
 
 
-class Pen(OfflineTask, adroit_hand.AdroitHandPenEnv):
+class Hand(OfflineTask):
+    model: mujoco.MjModel
+
+    def __init__(self, task: str, **options: Any) -> None:
+        super().__init__(task, **options)
+        # MuJoCo's newer convex collider finds other contacts on cylinders: on the pen, the hammer and the door's handle.
+        self.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_NATIVECCD
+
+
+class Pen(Hand, adroit_hand.AdroitHandPenEnv):
     def step(self, action: np.ndarray) -> Step:
         observation, reward, _, truncated, info = super().step(action)
         dropped = bool(observation[26] < 0.075)
         return observation, reward, dropped, truncated, info
 
 
-class Door(OfflineTask, adroit_hand.AdroitHandDoorEnv):
+class Door(Hand, adroit_hand.AdroitHandDoorEnv):
     def step(self, action: np.ndarray) -> Step:
         step = super().step(action)
         return _charge_for_reach(step, step[0][35:38])
 
 
-class Hammer(OfflineTask, adroit_hand.AdroitHandHammerEnv):
+class Hammer(Hand, adroit_hand.AdroitHandHammerEnv):
     def step(self, action: np.ndarray) -> Step:
         step = super().step(action)
         return _charge_for_reach(step, step[0][33:36] - step[0][36:39])
 
 
-class Relocate(OfflineTask, adroit_hand.AdroitHandRelocateEnv):
+class Relocate(Hand, adroit_hand.AdroitHandRelocateEnv):
     def step(self, action: np.ndarray) -> Step:
         step = super().step(action)
         return _charge_for_reach(step, step[0][30:33])

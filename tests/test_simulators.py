@@ -34,27 +34,24 @@ def replay(env, recorded):
 
 
 @pytest.mark.parametrize(
-    ("name", "task", "median_error", "reward_error"),
+    ("name", "task", "inexact_steps"),
     [
-        *[(robot, f"{robot}-medium-v2", 1e-12, 1e-9) for robot in ROBOTS],
-        ("antmaze-umaze", "antmaze-umaze-diverse-v2", 1e-12, 0),
-        ("antmaze-medium", "antmaze-medium-play-v2", 1e-12, 0),
-        ("antmaze-large", "antmaze-large-diverse-v2", 1e-12, 0),
-        # MuJoCo's contacts between meshes and boxes have changed, so some of the hand's steps stay inexact.
-        ("pen", "pen-human-v1", 5e-3, 5e-3),
-        ("door", "door-human-v1", 1e-12, 1e-3),
-        ("hammer", "hammer-human-v1", 1e-12, 3e-2),
-        ("relocate", "relocate-human-v1", 1e-12, 1e-9),
+        *[(robot, f"{robot}-medium-v2", 0) for robot in ROBOTS],
+        ("antmaze-umaze", "antmaze-umaze-diverse-v2", 0),
+        ("antmaze-medium", "antmaze-medium-play-v2", 0),
+        ("antmaze-large", "antmaze-large-diverse-v2", 0),
+        ("pen", "pen-human-v1", 0),
+        ("relocate", "relocate-human-v1", 0),
+        ("door", "door-human-v1", 5),
+        ("hammer", "hammer-human-v1", 3),
     ],
 )
-def test_steps_match_d4rl(reference_dir, name, task, median_error, reward_error):
+def test_steps_match_d4rl(reference_dir, name, task, inexact_steps):
     recorded = dict(np.load(reference_dir / f"reference/simulator/{name}.npz"))
     env = gym.make(task).unwrapped
     errors, reward_errors, terminals = np.transpose(list(replay(env, recorded)))
-    assert np.median(errors) < median_error
-    assert errors.max() < 1e-9 or name in ("pen", "door", "hammer")
-    assert np.abs(reward_errors).max() <= reward_error
-    assert np.median(np.abs(reward_errors)) < 1e-5
+    assert (np.maximum(errors, np.abs(reward_errors)) > 1e-8).sum() <= inexact_steps
+    assert np.abs(reward_errors).max() < 5e-3
     np.testing.assert_array_equal(terminals, recorded["terminals"])
     np.testing.assert_allclose(env.model.body_mass, recorded["body_mass"], atol=1e-12)
 
@@ -94,15 +91,18 @@ def test_clones_reach_their_d4rl_returns(reference_dir, task, d4rl_return, d4rl_
     [("door", 3014, 0), ("pen", 3439, 262), ("relocate", 4101, 274), ("hammer", 13798, 707)],
 )
 def test_dapg_experts_reach_their_d4rl_returns(reference_dir, hand, d4rl_return, d4rl_error):
+    rng = np.random.default_rng(0)
     expert = dict(np.load(reference_dir / f"data/policies/dapg/{hand}_dapg.npz"))
 
     def act(observation):
         x = (observation - expert["in_shift"]) / (expert["in_scale"] + 1e-8)
         for layer in "fc0", "fc1":
             x = np.tanh(expert[f"{layer}/weight"] @ x + expert[f"{layer}/bias"])
-        return (expert["fc2/weight"] @ x + expert["fc2/bias"]) * expert["out_scale"] + expert["out_shift"]
+        mean = (expert["fc2/weight"] @ x + expert["fc2/bias"]) * expert["out_scale"] + expert["out_shift"]
+        return rng.normal(mean, np.exp(expert["log_std"]))
 
-    assert_return_within_noise(f"{hand}-expert-v1", act, 40, d4rl_return, d4rl_error)
+    episodes = 200 if hand == "hammer" else 40  # its returns are near 0 or near 16,000
+    assert_return_within_noise(f"{hand}-expert-v1", act, episodes, d4rl_return, d4rl_error)
 
 
 @pytest.mark.slow
