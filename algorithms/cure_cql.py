@@ -355,6 +355,12 @@ class Bootstrap:
                 counts.copy_(draws.bincount(minlength=rows))
 
 
+def quantile(x: Tensor, q: float) -> Tensor:
+    """For CURE's threshold. Equal to torch.quantile, which does not compile inside a gradient on PyTorch 2.11."""
+    ordered, position = x.sort().values, q * (len(x) - 1)
+    return ordered[math.floor(position)].lerp(ordered[math.ceil(position)], position - math.floor(position))
+
+
 class Agent(nn.Module):
     """The networks, their optimisers and the update. Its state_dict is what a checkpoint keeps."""
 
@@ -456,7 +462,7 @@ class Agent(nn.Module):
     def coefficient_loss(self, params: Params, states: Tensor, u: Tensor, penalty: Tensor) -> tuple[Tensor, Metrics]:
         """Calibration towards Eq. 3's target, plus a term that steadies the mean."""
         alpha = functional_call(self.coefficient, params, (states, u))
-        threshold = u.quantile(self.config.cure_quantile)
+        threshold = quantile(u, self.config.cure_quantile)
         target = self.coefficient.bounded((u - threshold) / (threshold + 1e-6) if self.config.cure_threshold else u)
         calibration = (alpha - target).square().mean()
         if self.config.cure_stability == "anchor":

@@ -82,6 +82,14 @@ def test_equation_3_by_hand(settings, arguments):
     assert float(loss) == pytest.approx(calibration + 0.2 * 2.25, rel=1e-5)
 
 
+@each_cure_script
+@pytest.mark.parametrize("size", [1, 2, 256])
+def test_quantile_equals_torchs(script, size):
+    x = torch.rand(size, generator=torch.Generator().manual_seed(0))
+    for q in 0, 0.37, 0.9, 1:
+        torch.testing.assert_close(script.quantile(x, q), x.quantile(q))
+
+
 def test_logged_statistics():
     agent = make_agent(cure_td3_bc, random_arrays())
     states, u = torch.randn(64, 5), torch.rand(64)

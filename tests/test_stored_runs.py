@@ -9,7 +9,7 @@ import pytest
 import torch
 from helpers import ROOT, checkpoint, metrics, result
 
-SETTINGS = {"hidden_dim": 4}
+SETTINGS = {"hidden_dim": 4, "dataset": ROOT / "tests/stored/toy.hdf5"}
 STORED = sorted((ROOT / "tests/stored").glob("format*/*"))
 
 
