@@ -27,7 +27,7 @@ class Hand(OfflineTask):
 
     def __init__(self, task: str, **options: Any) -> None:
         super().__init__(task, **options)
-        # MuJoCo's newer convex collider finds other contacts on cylinders: on the pen, the hammer and the door's handle.
+        # MuJoCo's newer convex collider finds other contacts on cylinders: the pen, the hammer, the door's handle.
         self.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_NATIVECCD
 
 
