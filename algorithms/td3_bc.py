@@ -332,6 +332,7 @@ LIBRARIES = ("torch", "numpy", "gymnasium", "mujoco")  # whose versions a result
 CHECKPOINT_SECONDS = 240  # leaves a minute for the update or evaluation under way
 # Settings that say where a run happens and how it is shown, not what it is. They stay out of its folder's digest.
 INCIDENTAL = "device threads compile existing log_freq name track project group dataset checkpoints_path load_model"
+INCIDENTAL += " model_cache"
 
 
 def require(condition: object, message: str) -> None:
@@ -360,6 +361,8 @@ def yaml_text(node: yaml.Node | None) -> Any:
     """A YAML tree with its scalars as text, so that a setting's type decides what `007`, `no` and `1e6` mean."""
     if node is None or node.tag.endswith(":null"):
         return None
+    if isinstance(node, yaml.SequenceNode):
+        return [yaml_text(item) for item in node.value]
     if not isinstance(node, yaml.MappingNode):
         return node.value
     keys = [key.value for key, _ in node.value]
@@ -380,6 +383,8 @@ def read_config(path: str) -> dict[str, Any]:
 
 def decode(kind: type, text: Any) -> Any:
     """Stricter than pyrallis, to which `flase` is true and 2.7 is a whole number."""
+    if kind is list:  # of numbers; a flag gives it as text, with or without brackets
+        return [decode(float, item) for item in (re.findall(r"[^][,\s]+", text) if isinstance(text, str) else text)]
     if not isinstance(text, str):
         raise ValueError("must be a single value")
     if kind is str:
@@ -621,7 +626,7 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.replace(path)
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
     """A checkpoint or a result.json, if it is whole and for this script to read."""
     require(path.exists(), f"{path} does not exist")
     with blame(f"{path} is damaged, or is not a file that a run wrote"):
@@ -634,7 +639,7 @@ def read_record(path: Path) -> dict[str, Any]:
             require(not objects, f"{path} is not a file that a run wrote: it holds Python objects, {objects}")
             record = torch.load(path, map_location="cpu", weights_only=True)
         require(record["format"] <= FORMAT, f"{path} has format {record['format']}, newer than this script's {FORMAT}")
-        require(record["algorithm"] == ALGORITHM, f"{path} is from {record['algorithm']}, not {ALGORITHM}")
+        require(record["algorithm"] == algorithm, f"{path} is from {record['algorithm']}, not {algorithm}")
     return record
 
 
@@ -686,8 +691,8 @@ class Progress:
     step: int = 0
     first_step: int = 0  # above 0 after load_model
     wall_seconds: float = 0.0
-    latest: dict[str, float] = field(default_factory=dict)  # the metrics as last read back
-    log: list[dict[str, float]] = field(default_factory=list)  # the lines of metrics.jsonl
+    latest: dict[str, Any] = field(default_factory=dict)  # the metrics as last read back
+    log: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
 
 
 class Run:
@@ -725,6 +730,8 @@ class Run:
         print(f"Data: {len(data.rewards):,} transitions, {len(data.returns):,} episodes, ", end="")
         print(f"mean {self.describe(data.returns.mean())}\nOrigin: {data.origin}")
         print(f"Device: {self.device}, precision {self.progress.precision}\nRun folder: {self.folder}", flush=True)
+        if not self.result:
+            self.start()
 
     def score(self, total_reward: float | None) -> float | None:
         if total_reward is None or not (self.envs and hasattr(self.envs[0].unwrapped, "get_normalized_score")):
@@ -767,7 +774,7 @@ class Run:
     @contextmanager
     def aside(self) -> Iterator[None]:
         """A block that leaves no trace on training. A signal cuts it short, whereas it waits for an update."""
-        before = copy.deepcopy(self.snapshot())
+        before = self.snapshot() | {"agent": copy.deepcopy(self.agent.state_dict())}
         with suppress(KeyboardInterrupt):
             self.interruptible = True
             yield
@@ -777,27 +784,25 @@ class Run:
             self.save()
         self.timed_from = self.progress.step, time.perf_counter()
 
+    def prepare(self, function: Callable[..., Metrics], draw: Callable, **options: Any) -> Callable[[], Metrics]:
+        """`function(*draw(), **options)` as one compiled graph, and one CUDA graph. The warm-up is undone."""
+        if self.compiles:
+            function = torch.compile(function, fullgraph=True, dynamic=False)
+
+        def step() -> Metrics:
+            return function(*draw(), **options)
+
+        self.bar.set_postfix_str("warming up; compiling can take a minute")
+        with self.aside():
+            step()
+            replay = cuda_graph(step) if self.config.compile and self.device.type == "cuda" else step
+        self.bar.set_postfix_str("", refresh=False)
+        return replay
+
     def accelerate(self, update: Callable[..., Metrics], draw: Callable[[], Any]) -> Callable[..., None]:
-        """`update(*draw(), **options)`, as one compiled graph and one CUDA graph for each choice of options."""
-        compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-        if self.config.compile and shutil.which(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists():
-            update = torch.compile(update, fullgraph=True, dynamic=False)
-        elif self.config.compile:
-            print(f"note: no C++ compiler ({compiler}) or no Python.h, so the update runs uncompiled", file=sys.stderr)
-
-        @cache
-        def prepare(**options: Any) -> Callable[[], Metrics]:
-            def step() -> Metrics:
-                return update(*draw(), **options)
-
-            self.bar.set_postfix_str("warming up; compiling can take a minute")
-            with self.aside():
-                step()
-                replay = cuda_graph(step) if self.config.compile and self.device.type == "cuda" else step
-            self.bar.set_postfix_str("", refresh=False)
-            return replay
-
-        return lambda **options: self.metrics.update(prepare(**options)())
+        """The update, prepared once for each choice of its options, with its metrics kept for the log."""
+        prepared = cache(lambda **options: self.prepare(update, draw, **options))
+        return lambda **options: self.metrics.update(prepared(**options)())
 
     def read_metrics(self) -> None:
         """Where training waits for the device, and where it stops if it has blown up."""
@@ -806,7 +811,7 @@ class Run:
         if not all(finite):
             what = f"{list(tensors)[finite.index(False)]} is not finite after update {self.progress.step:,}"
             sys.exit(f"error: {what}. The run stops; its last good checkpoint, if it has one, stays in {self.folder}")
-        self.progress.latest |= {key: float(value) for key, value in self.metrics.items()}
+        self.progress.latest |= {key: value.tolist() for key, value in self.metrics.items()}
         if updates := self.progress.step - self.timed_from[0]:
             self.progress.latest["steps_per_second"] = updates / (time.perf_counter() - self.timed_from[1])
         self.timed_from = self.progress.step, time.perf_counter()
@@ -850,6 +855,11 @@ class Run:
                 names = {"project": config.project, "group": config.group or None, "name": self.folder.name}
                 names |= {"id": progress.id, "resume": "allow", "dir": str(self.folder)}
                 self.tracker = cleanup.enter_context(importlib.import_module("wandb").init(**names, config=settings))
+        compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+        headers = Path(sysconfig.get_path("include"), "Python.h")
+        self.compiles = config.compile and shutil.which(compiler) and headers.exists()
+        if config.compile and not self.compiles:
+            print(f"note: no C++ compiler ({compiler}) or no Python.h, so the update runs uncompiled", file=sys.stderr)
         for number in signal.SIGINT, signal.SIGTERM:
             cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
         torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which slow a CPU
@@ -859,12 +869,16 @@ class Run:
                 ctypes.CDLL(None).mallopt(option, value)
         self.saved, self.timed_from = time.time(), (progress.step, time.perf_counter())
 
+    def show(self, **options: Any) -> tqdm:
+        """A progress bar, which writes seldom into a job's log."""
+        self.bar = tqdm(mininterval=0.5 if sys.stderr.isatty() else 30, miniters=1, **options)
+        return self.bar
+
     def steps(self) -> Iterator[int]:
         """The numbers of the updates still to make. After the last, it writes the policy and the result."""
         if not self.result:
-            self.start()
-            interval, done = 0.5 if sys.stderr.isatty() else 30, self.progress.step
-            with tqdm(total=self.last_step, initial=done, unit="update", mininterval=interval, miniters=1) as self.bar:
+            done = self.progress.step
+            with self.show(total=self.last_step, initial=done, unit="update"):
                 self.report()  # a signal may have cut this step's evaluation short
                 for step in range(done + 1, self.last_step + 1):
                     yield step

@@ -1,1 +1,7 @@
 env: halfcheetah-medium-v2
+
+mopo:
+  penalty_coef: 0.5
+
+moba:
+  penalty_coef: 0.5

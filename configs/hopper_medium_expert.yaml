@@ -5,3 +5,9 @@ cure_td3_bc:
 
 cure_cql:
   min_alpha: 0.5
+
+mopo:
+  penalty_coef: 5
+
+moba:
+  penalty_coef: 15

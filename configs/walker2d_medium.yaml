@@ -1,1 +1,7 @@
 env: walker2d-medium-v2
+
+mopo:
+  penalty_coef: 0.5
+
+moba:
+  penalty_coef: 0.5

@@ -5,3 +5,7 @@ cure_td3_bc:
 
 cure_cql:
   min_alpha: 0.5
+
+mopo:
+  rollout_length: 1
+  penalty_coef: 2.5

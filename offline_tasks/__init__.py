@@ -1,4 +1,4 @@
-"""D4RL's tasks for Gymnasium. Importing this package registers them; MuJoCo is loaded when one is made."""
+"""D4RL's and NeoRL's tasks for Gymnasium. Importing this package registers them; MuJoCo is loaded when one is made."""
 
 import gymnasium
 

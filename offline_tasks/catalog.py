@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from offline_tasks.checksums import CONFIRMED, SHA256
-from offline_tasks.download import RemoteFile
+from offline_tasks.checksums import CONFIRMED, NEORL_MD5, SHA256
+from offline_tasks.download import NeoRLFile, RemoteFile
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ _ROBOTS = {
     "HalfCheetah": (-280.178953, 12135.0),
     "Walker2d": (1.629008, 4592.3),
 }
+_NEORL_ROBOTS = {"Hopper": (5, 3294), "HalfCheetah": (-298, 12284), "Walker2d": (1, 5143)}
 _MAZES = {  # the maze's name in the file, then whether its data has several starts and several goals
     "umaze": ("u-maze", False, False),
     "umaze-diverse": ("u-maze", True, True),
@@ -58,6 +59,11 @@ def _tasks() -> Iterator[tuple[str, Task]]:
             name = f"{hand.lower()}-{quality}-v1"
             file = _d4rl_file("hand_dapg_v1", f"{name}.hdf5")
             yield name, Task(f"offline_tasks.adroit:{hand}", 100 if hand == "Pen" else 200, returns, file)
+    for robot, returns in _NEORL_ROBOTS.items():
+        for quality in "low", "medium", "high":
+            name = f"{robot}-v3-{quality}-1000-train-noise.npz"
+            file = NeoRLFile(f"{robot}-v3", name, NEORL_MD5[name], confirmed=False)
+            yield f"neorl-{robot.lower()}-{quality}-v3", Task(f"offline_tasks.neorl:{robot}", 1000, returns, file)
 
 
 TASKS = dict(_tasks())

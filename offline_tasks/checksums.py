@@ -1,5 +1,6 @@
-"""SHA-256 sums of D4RL's files, as TensorFlow Datasets lists them in its checksums.tsv files."""
+"""The sums of the datasets' files."""
 
+# D4RL's, as TensorFlow Datasets lists them in its checksums.tsv files.
 SHA256 = {
     "halfcheetah_expert-v2.hdf5": "d9fe53bb994eb1e20a99b4fa3412cd76a1bb7966a7ff55e0fcbdd6081bd2965f",
     "halfcheetah_full_replay-v2.hdf5": "27fdf7ea86e5a2cbd24d611ae9e703c86ec2e8e52823abc69dd9af6afb3a36c0",
@@ -53,3 +54,16 @@ SHA256 = {
 
 # A second source agrees on these. Any other file may have been replaced since its sum was listed.
 CONFIRMED = {"halfcheetah_medium-v2.hdf5", "walker2d_medium-v2.hdf5"}
+
+# NeoRL's, as its own package lists them.
+NEORL_MD5 = {
+    "HalfCheetah-v3-high-1000-train-noise.npz": "e253a2613de6acbbb05ad0441e4949b8",
+    "HalfCheetah-v3-low-1000-train-noise.npz": "5afc938d022d5ae6afed25397d457e8d",
+    "HalfCheetah-v3-medium-1000-train-noise.npz": "b13bd54a0466f86455939a1175762a2a",
+    "Hopper-v3-high-1000-train-noise.npz": "91e711f30d4379cd627f63acfcfeb3c7",
+    "Hopper-v3-low-1000-train-noise.npz": "95a0c17014ba9fc45e739c820f3910ef",
+    "Hopper-v3-medium-1000-train-noise.npz": "c54404ee2f9b3eeb9168b35d48dca341",
+    "Walker2d-v3-high-1000-train-noise.npz": "ad15293c78a204fa20bb05e5206d0cb4",
+    "Walker2d-v3-low-1000-train-noise.npz": "3e88129538b30400b5b2b81d7f5a0044",
+    "Walker2d-v3-medium-1000-train-noise.npz": "a93baf6c53b578cd8c2286ccc1f837d9",
+}

@@ -5,9 +5,11 @@ import os
 import shutil
 import sys
 import urllib.request
+import zipfile
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
+from typing import ClassVar
 
 import h5py
 from filelock import FileLock
@@ -15,6 +17,7 @@ from tqdm import tqdm
 
 BASE_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
 MIRROR_URL = "https://huggingface.co/datasets/imone/D4RL/resolve/main"  # a third party's; it has no subfolders
+NEORL_URL = "http://datasets.polixir.site/v2"
 TIMEOUT_SECONDS = 30.0  # of silence, not for the whole file
 
 
@@ -24,9 +27,12 @@ class DownloadError(OSError):
 
 @dataclass(frozen=True)
 class RemoteFile:
+    """One of D4RL's files."""
+
+    hash_name: ClassVar[str] = "SHA-256"
     folder: str
     name: str
-    sha256: str
+    checksum: str
     confirmed: bool  # whether a download with another sum is refused
 
     def addresses(self) -> list[str]:
@@ -36,7 +42,23 @@ class RemoteFile:
 
     def matches(self, path: Path) -> bool:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
+            return hashlib.file_digest(file, self.hash_name.replace("-", "").lower()).hexdigest() == self.checksum
+
+    def check_format(self, path: Path) -> None:
+        if not h5py.is_hdf5(path):
+            raise OSError("the answer is not an HDF5 file")
+        h5py.File(path).close()  # HDF5 records its own length, so this catches a cut that no header announced
+
+
+class NeoRLFile(RemoteFile):
+    hash_name = "MD5"
+
+    def addresses(self) -> list[str]:
+        return [f"{(os.environ.get('NEORL_BASE_URL') or NEORL_URL).rstrip('/')}/{self.folder}/{self.name}"]
+
+    def check_format(self, path: Path) -> None:
+        if not zipfile.is_zipfile(path):  # an archive's table of contents comes last, so this catches a cut too
+            raise OSError("the answer is not a whole .npz file")
 
 
 def fetch(remote: RemoteFile) -> Path:
@@ -63,8 +85,9 @@ def _download_from_any(remote: RemoteFile, path: Path) -> None:
     for address in remote.addresses():
         try:
             _download(address, partial)
+            remote.check_format(partial)
             if remote.confirmed and not remote.matches(partial):
-                raise OSError(f"its SHA-256 sum is not {remote.sha256}")
+                raise OSError(f"its {remote.hash_name} sum is not {remote.checksum}")
             partial.replace(path)
             return
         except (OSError, HTTPException, ValueError) as error:
@@ -84,6 +107,3 @@ def _download(address: str, path: Path) -> None:
             raise OSError(f"cut short after {file.tell():,} of {size:,} bytes")
         file.flush()
         os.fsync(file.fileno())
-    if not h5py.is_hdf5(path):
-        raise OSError("the answer is not an HDF5 file")
-    h5py.File(path).close()  # HDF5 records its own length, so this catches a cut that no header announced

@@ -1,7 +1,9 @@
 """What an offline task adds to a simulator: its dataset and its score."""
 
 import sys
+from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import h5py
 from gymnasium.utils import EzPickle
@@ -23,17 +25,20 @@ class OfflineTask(EzPickle):
         low, high = self.task.reference_returns
         return (total_reward - low) / (high - low)
 
+    def read_file(self, path: Path) -> dict[str, Any]:
+        with h5py.File(path) as file:
+            keys: list[str] = []
+            file.visit(keys.append)
+            return {key: file[key][()] for key in keys if isinstance(file[key], h5py.Dataset)}
+
     def get_dataset(self) -> dict[str, Any]:
-        """Every entry of the task's file, under keys such as "observations" and "infos/qpos"."""
-        path = fetch(self.task.file)
+        """The task's file in D4RL's layout, under keys such as "observations" and "infos/qpos"."""
+        remote, path = self.task.file, fetch(self.task.file)
         try:
-            with h5py.File(path) as file:
-                keys: list[str] = []
-                file.visit(keys.append)
-                dataset = {key: file[key][()] for key in keys if isinstance(file[key], h5py.Dataset)}
-        except OSError as error:
+            dataset = self.read_file(path)
+        except (OSError, ValueError, BadZipFile) as error:
             raise OSError(f"cannot read {path}: {error}. Delete it to download it again.") from error
-        if not self.task.file.matches(path):
-            print(f"warning: the SHA-256 sum of {path} is not the one listed for D4RL's file", file=sys.stderr)
-            dataset.setdefault("metadata/origin", f"{path.name}, with another sum than the one listed for D4RL's")
+        if not remote.matches(path):
+            print(f"warning: the {remote.hash_name} sum of {path} is not the one listed for this task", file=sys.stderr)
+            dataset.setdefault("metadata/origin", f"{path.name}, with another sum than the one listed for this task")
         return dataset

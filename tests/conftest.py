@@ -16,6 +16,7 @@ def offline(tmp_path, monkeypatch):
     """No test reaches past this machine or into the user's own datasets."""
     monkeypatch.setenv("D4RL_DATASET_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("D4RL_BASE_URL", (tmp_path / "no-server").as_uri())
+    monkeypatch.setenv("NEORL_BASE_URL", (tmp_path / "no-server").as_uri())
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")

@@ -15,7 +15,26 @@ import torch
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted(path.stem for path in (ROOT / "algorithms").glob("*.py"))
 CURE_SCRIPTS = [name for name in SCRIPTS if name.startswith("cure_")]
-TINY = {"hidden_dim": 16, "batch_size": 16, "compile": False, "device": "cpu", "precision": "fp32"}
+MODEL_BASED = ["mopo", "moba"]
+MODEL_FREE = [name for name in SCRIPTS if name not in MODEL_BASED]
+model_based = pytest.mark.parametrize("script", MODEL_BASED, indirect=True)
+model_free = pytest.mark.parametrize("script", MODEL_FREE, indirect=True)
+
+
+def tiny(script):
+    """Settings with which a script's every part runs in a moment."""
+    settings = {"hidden_dim": 16, "batch_size": 16, "compile": False, "device": "cpu", "precision": "fp32"}
+    if script.ALGORITHM in MODEL_BASED:
+        settings |= {"n_models": 3, "model_hidden_dim": 8, "model_max_passes": 2, "real_ratio": 0.25}
+        settings |= {"rollout_freq": 3, "rollout_batch_size": 8, "rollout_length": 3, "retain_epochs": 2}
+    if script.ALGORITHM == "moba":
+        settings |= {"gru_dim": 6, "context_dim": 4, "window_length": 2, "history_refresh_epochs": 2}
+    return settings
+
+
+def having(script, **settings):
+    """Those of `settings` that the script has."""
+    return {key: value for key, value in settings.items() if hasattr(script.Config(), key)}
 
 
 def write_hdf5(path, arrays):
@@ -38,15 +57,17 @@ def refusal(function, *args, **kwargs):
 
 
 def make_agent(script, arrays, **settings):
-    """An agent on `arrays` exactly as given, with actions bounded by 1."""
-    config = script.Config(**TINY | settings)
+    """An agent on `arrays` exactly as given, with actions bounded by 1. A buffer starts with the data's first rows."""
+    config = script.Config(**tiny(script) | settings)
     tensors = {key: torch.as_tensor(arrays[key]) for key in ("observations", "actions", "rewards", "next_observations")}
     terminals, bound = torch.as_tensor(arrays["terminals"]).bool(), torch.ones(arrays["actions"].shape[1])
     described = {"returns": np.zeros(1), "sha256": "", "origin": ""}
-    data = script.Data(
-        **tensors, terminals=terminals, ends=terminals, action_low=-bound, action_high=bound, **described
-    )
-    return script.Agent(config, data)
+    ends = terminals | torch.as_tensor(arrays.get("timeouts", False))
+    data = script.Data(**tensors, terminals=terminals, ends=ends, action_low=-bound, action_high=bound, **described)
+    agent = script.Agent(config, data)
+    if script.ALGORITHM in MODEL_BASED:
+        agent.buffer.add(agent.batch(torch.arange(config.rollout_batch_size) % len(ends)), 0)
+    return agent
 
 
 def random_arrays(rows=200):
@@ -91,7 +112,8 @@ class Runner:
         self.script, self.dataset, self.runs = script, dataset, runs
         schedule = {"max_timesteps": 12, "eval_freq": 4, "log_freq": 2, "n_episodes": 2}
         task = {"env": "Drift-v0", "env_package": "toy_tasks", "dataset": dataset, "checkpoints_path": runs}
-        self.settings = TINY | schedule | task
+        task |= having(script, model_cache=runs.with_name("models"), healthy_low="-1,-inf,-inf", healthy_high="1,9,9")
+        self.settings = tiny(script) | schedule | task
 
     def config(self, **settings):
         return self.script.parse_config(flags(self.settings | settings))
@@ -121,6 +143,19 @@ class Runner:
         environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(command, env=environment, start_new_session=True, **output)
+
+
+def act(policy, observations):
+    """An exported policy's actions at the start of an episode."""
+    program = torch.export.load(policy)
+    memory = [torch.zeros(len(observations), x.shape[1]) for x in program.example_inputs[0][1:]]
+    actions = program.module()(observations, *memory)
+    return actions[0] if memory else actions
+
+
+def critic_weights(state, name):
+    (weights,) = (value for key, value in state.items() if key.startswith("critics.") and key.endswith(f"stack.{name}"))
+    return weights
 
 
 def everything_on(agent):

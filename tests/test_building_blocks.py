@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent, random_arrays
+from helpers import make_agent, model_free, random_arrays
 from torch.func import functional_call
 
 
@@ -22,6 +22,7 @@ def test_vmapped_critics_equal_a_loop_in_values_and_gradients(script, layer_norm
         torch.testing.assert_close(stacked.grad, torch.stack([member.get_parameter(name).grad for member in members]))
 
 
+@model_free
 def test_critics_start_apart_and_layer_norm_is_theirs_alone(script):
     agent = make_agent(script, random_arrays(), n_critics=3, critic_layer_norm=True)
     assert len(agent.critics(torch.ones(1, 5), torch.ones(1, 2)).unique()) == 3
@@ -53,6 +54,7 @@ def counts_at(sampler, step):
     return sampler.counts.numpy().copy()
 
 
+@model_free
 def test_bootstrap_statistics(script):
     counts = counts_at(bootstrap(script), 1)
     assert counts.sum(1).tolist() == [50_000] * 5
@@ -61,6 +63,7 @@ def test_bootstrap_statistics(script):
     np.testing.assert_allclose(np.corrcoef(counts), np.eye(5), atol=0.02)
 
 
+@model_free
 def test_bootstrap_is_redrawn_on_time_and_in_place(script):
     sampler = bootstrap(script, 500)
     address = sampler.counts.data_ptr()
@@ -72,6 +75,7 @@ def test_bootstrap_is_redrawn_on_time_and_in_place(script):
     assert (counts_at(bootstrap(script, 500, bootstrap=False), 8) == 1).all()
 
 
+@model_free
 def test_the_training_loop_redraws_the_bootstrap(runner, monkeypatch):
     seen, draw = [], runner.script.Agent.draw
     monkeypatch.setattr(runner.script.Agent, "draw", lambda self: seen.append(self.bootstrap.period) or draw(self))
@@ -79,6 +83,7 @@ def test_the_training_loop_redraws_the_bootstrap(runner, monkeypatch):
     assert seen[-9:] == [0, 0, 1, 1, 1, 1, 1, 2, 2]  # updates 4 to 12
 
 
+@model_free
 def test_batches_are_scaled(runner, arrays):
     agent = runner.script.Agent(runner.config(), runner.load(arrays))
     batch = agent.batch(torch.arange(len(arrays["rewards"])))

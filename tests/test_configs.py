@@ -5,7 +5,7 @@ from math import inf
 
 import pytest
 import torch
-from helpers import CURE_SCRIPTS, ROOT, everything_on, make_agent, random_arrays
+from helpers import CURE_SCRIPTS, ROOT, everything_on, make_agent, model_based, model_free, random_arrays
 
 from offline_tasks.catalog import TASKS
 
@@ -46,6 +46,38 @@ CURE_BY_SCRIPT = {
     "cure_cql": {"max_alpha": 20, "cure_stability": "anchor", "cure_target_penalty": 15},
 }
 
+SAC = {"batch_size": 256, "real_ratio": 0.05, "discount": 0.99, "tau": 0.005, "qf_lr": 3e-4, "temperature_lr": 1e-4}
+SAC |= {"hidden_dim": 256, "n_critics": 2, "normalize": False, "policy_lr_decay": True}
+SAC |= {"model_hidden_dim": 200, "model_lr": 1e-3, "model_batch_size": 256, "model_patience": 5}
+SAC |= {"model_max_passes": 100, "n_elites": 0, "rollout_freq": 1000, "retain_epochs": 5}
+MOPO = SAC | {"n_models": 7, "rollout_batch_size": 50_000, "policy_lr": 1e-4, "max_timesteps": 3 * 10**6}
+MOBA = SAC | {"n_models": 50, "rollout_batch_size": 2000, "policy_lr": 3e-4, "max_timesteps": 10**6}
+MOBA |= {"rollout_length": 100, "penalty": "paper", "penalty_context": "learned", "context_noise": 0.5}
+MOBA |= {"gru_dim": 128, "context_dim": 16, "window_length": 10, "history_refresh_epochs": 4, "max_uncertainty": 20}
+PENALTIES = {  # MOPO's horizon and coefficient, then MOBA's coefficient
+    "halfcheetah-random-v2": (5, 0.5, 0.5),
+    "halfcheetah-medium-v2": (5, 0.5, 0.5),
+    "halfcheetah-medium-replay-v2": (5, 0.5, 0.5),
+    "halfcheetah-medium-expert-v2": (5, 2.5, 0.5),
+    "hopper-random-v2": (5, 5, 10),
+    "hopper-medium-v2": (5, 5, 15),
+    "hopper-medium-replay-v2": (5, 2.5, 15),
+    "hopper-medium-expert-v2": (5, 5, 15),
+    "walker2d-random-v2": (1, 1, 1),
+    "walker2d-medium-v2": (5, 0.5, 0.5),
+    "walker2d-medium-replay-v2": (1, 2.5, 0.25),
+    "walker2d-medium-expert-v2": (1, 2.5, 1),
+    "neorl-halfcheetah-low-v3": (5, 1, 2),
+    "neorl-halfcheetah-medium-v3": (5, 2, 2),
+    "neorl-halfcheetah-high-v3": (5, 2, 2),
+    "neorl-hopper-low-v3": (5, 5, 2),
+    "neorl-hopper-medium-v3": (5, 5, 20),
+    "neorl-hopper-high-v3": (5, 5, 20),
+    "neorl-walker2d-low-v3": (1, 5, 2),
+    "neorl-walker2d-medium-v3": (5, 5, 2),
+    "neorl-walker2d-high-v3": (1, 2, 2),
+}
+
 
 def config_file(task):
     return ROOT / "configs" / f"{task[:-3].replace('-', '_')}.yaml"
@@ -66,6 +98,7 @@ def expected_settings(algorithm, task):
     return expected
 
 
+@model_free
 @pytest.mark.parametrize("task", DOMAINS)
 def test_resolved_settings(script, task):
     resolved = dataclasses.asdict(script.parse_config(["--config", str(config_file(task))]))
@@ -74,8 +107,29 @@ def test_resolved_settings(script, task):
     assert task in TASKS
 
 
+@model_based
+@pytest.mark.parametrize("task", PENALTIES)
+def test_resolved_model_based_settings(script, task):
+    horizon, mopo, moba = PENALTIES[task]
+    expected = MOPO | {"rollout_length": horizon, "penalty_coef": mopo}
+    expected = (expected if script.ALGORITHM == "mopo" else MOBA | {"penalty_coef": moba}) | {"env": task}
+    resolved = dataclasses.asdict(script.parse_config(["--config", str(config_file(task))]))
+    assert {key: resolved[key] for key in expected} == expected
+    assert task in TASKS
+
+
+@pytest.mark.parametrize("task", ["walker2d-random-v2", "neorl-hopper-high-v3", "door-human-v1"])
+def test_the_laptop_preset_shrinks_any_task_and_keeps_its_penalty(script, task):
+    files = ["--config", str(config_file(task)), "--config", str(ROOT / "configs/presets/laptop.yaml")]
+    full, small = (dataclasses.asdict(script.parse_config(argv)) for argv in (files[:2], files))
+    changed = {key for key in full if small[key] != full[key]}
+    assert all(small[key] < full[key] for key in changed)
+    assert ("n_models" in changed) == ("n_models" in full)
+    assert "penalty_coef" not in changed
+
+
 def test_every_config_is_checked():
-    assert set((ROOT / "configs").glob("*.yaml")) == {config_file(task) for task in DOMAINS}
+    assert set((ROOT / "configs").glob("*.yaml")) == {config_file(task) for task in DOMAINS | PENALTIES}
 
 
 @pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from helpers import result, write_hdf5
+from helpers import act, model_free, result, write_hdf5
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from toy_tasks import HIGH, LIMIT, LOW
@@ -108,7 +108,7 @@ def test_actions_just_outside_are_clipped(runner, arrays):
 def test_without_an_environment_the_datas_range_bounds_the_actions(runner, arrays):
     arrays["actions"][:, 1] = 0.25  # never varies
     folder = runner.train(env="", dataset=write_hdf5(runner.dataset, arrays))
-    actions = torch.export.load(folder / "policy.pt2").module()(1000 * torch.randn(99, 3))
+    actions = act(folder / "policy.pt2", 1000 * torch.randn(99, 3))
     low, high = arrays["actions"][:, 0].min(), arrays["actions"][:, 0].max()
     assert low - 1e-5 <= actions[:, 0].min() and actions[:, 0].max() <= high + 1e-5
     data = runner.load(arrays, env="")
@@ -176,6 +176,7 @@ def test_arrays_too_large_for_memory_are_refused_unread(runner, arrays):
     assert "GB of memory" in runner.refuse()
 
 
+@model_free
 def test_rewards_cannot_be_normalised_by_equal_returns(runner, arrays):
     dataset = write_hdf5(runner.dataset, arrays | {"rewards": 0 * arrays["rewards"]})
     assert "returns differ" in runner.refuse(dataset=dataset, normalize_reward=True)

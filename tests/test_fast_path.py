@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import assert_same_run, checkpoint, everything_on, make_agent, metrics, random_arrays, result
+from helpers import assert_same_run, checkpoint, everything_on, having, make_agent, metrics, random_arrays, result
 from torch._dynamo.utils import counters
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -20,7 +20,8 @@ def fresh_compiler():
 @pytest.fixture
 def extras(script):
     """Settings that switch on the parts of the update that are off by default."""
-    settings = {"critic_layer_norm": True, "bootstrap": True, "bootstrap_resample_freq": 5}
+    settings = having(script, critic_layer_norm=True, bootstrap=True, bootstrap_resample_freq=5)
+    settings |= having(script, model_layer_norm=True, penalty_context="noisy")
     if script.ALGORITHM.endswith("cql"):
         settings |= {"cql_lagrange": True, "cql_max_target_backup": True, "backup_entropy": True}
     return settings
@@ -40,7 +41,7 @@ def test_the_update_is_one_graph(script, extras):
 def test_the_update_never_reads_back_to_the_host(script, extras):
     """The meta device holds no values, so a read fails, and so does a tensor left on the CPU."""
     agent = make_agent(script, random_arrays(), **extras).to("meta")
-    for holder in agent.data, agent.bootstrap:
+    for holder in agent.data, getattr(agent, "bootstrap", agent.data):
         vars(holder).update({key: value.to("meta") for key, value in vars(holder).items() if torch.is_tensor(value)})
     logged = agent.update(*agent.draw(), **everything_on(agent))
     assert {(value.device.type, value.ndim) for value in logged.values()} == {("meta", 0)}
@@ -65,7 +66,7 @@ def test_recording_a_graph_leaves_no_trace_on_training(runner, arrays, monkeypat
     for name in "stream", "graph":
         monkeypatch.setattr(torch.cuda, name, lambda *args, **kwargs: nullcontext())
     config, data = runner.config(), runner.load(arrays)
-    agent = runner.script.Agent(config, data)
+    agent = make_agent(runner.script, arrays)
     with ExitStack() as cleanup:
         run = runner.script.Run(config, data, agent, [], cleanup)
         before = copy.deepcopy(run.snapshot())
@@ -86,14 +87,16 @@ def test_without_a_compiler_it_says_so_and_runs_uncompiled(runner, monkeypatch, 
 
 @pytest.mark.slow
 def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path, extras):
-    eager = runner.train(checkpoints_path=tmp_path / "eager", **extras)
+    eager = runner.train(checkpoints_path=tmp_path / "eager", **extras, **having(runner.script, model_cache=tmp_path))
     counters.clear()
     compiled = runner.train(compile=True, **extras)
     graphs = counters["stats"]["unique_graphs"]
-    assert 1 <= graphs <= 2  # with and without the delayed part of the update
+    assert 1 <= graphs <= 3  # with and without the update's delayed part; or the fit, the rollouts and the update
     torch.testing.assert_close(checkpoint(compiled)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3)
     for ours, expected in zip(metrics(compiled), metrics(eager), strict=True):
-        assert ours | {"steps_per_second": 0} == pytest.approx(expected | {"steps_per_second": 0}, abs=1e-4, rel=1e-3)
+        torch.testing.assert_close(
+            ours | {"steps_per_second": 0}, expected | {"steps_per_second": 0}, atol=1e-4, rtol=1e-3
+        )
     runner.train(compile=True, seed=1, **extras)
     assert counters["stats"]["unique_graphs"] == graphs
 
@@ -103,7 +106,7 @@ def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path,
 def test_graph_replay_equals_eager(runner, tmp_path, extras):
     """Equal weights need fresh rows and noise in each replay, and a bootstrap redraw that the graph sees."""
     settings = extras | {"device": "cuda"}
-    eager = runner.train(checkpoints_path=tmp_path / "eager", **settings)
+    eager = runner.train(checkpoints_path=tmp_path / "eager", **settings, **having(runner.script, model_cache=tmp_path))
     replayed = runner.train(compile=True, **settings)
     torch.testing.assert_close(checkpoint(replayed)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3)
 
@@ -111,7 +114,7 @@ def test_graph_replay_equals_eager(runner, tmp_path, extras):
 @needs_gpu
 @pytest.mark.slow
 def test_a_gpu_run_continues_on_a_gpu_and_on_a_cpu(runner):
-    settings = {"device": "cuda", "compile": True, "precision": "auto"}
+    settings = {"device": "cuda", "compile": True, "precision": "auto"} | having(runner.script, policy_lr_decay=False)
     whole, half = runner.train(max_timesteps=24, **settings), runner.train(**settings)
     continued = runner.train(load_model=half, **settings)
     torch.testing.assert_close(checkpoint(continued)["agent"], checkpoint(whole)["agent"], atol=1e-4, rtol=1e-3)

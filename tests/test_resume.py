@@ -12,9 +12,12 @@ from contextlib import contextmanager
 import pytest
 import torch
 import toy_tasks
-from helpers import assert_same_run, checkpoint, contents, metrics, refusal, result
+from helpers import assert_same_run, checkpoint, contents, critic_weights, having, metrics, refusal, result
 
-RESAMPLED = {"bootstrap": True, "bootstrap_resample_freq": 5}
+
+@pytest.fixture
+def resampled(script):
+    return having(script, bootstrap=True, bootstrap_resample_freq=5)
 
 
 class Killed(BaseException):
@@ -53,13 +56,13 @@ def exit_code(runner, **settings):
     return stop.value.code
 
 
-@pytest.mark.parametrize("step", [3, 7, 12])
-def test_a_cut_run_ends_as_an_unbroken_one(runner, tmp_path, step):
-    folder = cut_short(runner, step, **RESAMPLED)
+@pytest.mark.parametrize("step", [3, 7, 9, 12])
+def test_a_cut_run_ends_as_an_unbroken_one(runner, tmp_path, step, resampled):
+    folder = cut_short(runner, step, **resampled)
     with (folder / "metrics.jsonl").open("a") as file:
         file.write('{"step": 1')  # a line torn by the kill
-    runner.train(**RESAMPLED)
-    assert_same_run(folder, runner.train(checkpoints_path=tmp_path / "whole", **RESAMPLED))
+    runner.train(**resampled)
+    assert_same_run(folder, runner.train(checkpoints_path=tmp_path / "whole", **resampled))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -99,8 +102,8 @@ def wait_for(process, condition):
 
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_sigkill_and_a_second_process(runner, tmp_path, compiled):
-    settings = RESAMPLED | {"max_timesteps": 1000 if compiled else 150, "eval_freq": 25, "log_freq": 5}
+def test_sigkill_and_a_second_process(runner, tmp_path, compiled, resampled):
+    settings = resampled | {"max_timesteps": 1000 if compiled else 150, "eval_freq": 25, "log_freq": 5}
     settings |= {"compile": compiled, "precision": "auto"}
     with runner.spawn(**settings) as process:
         try:
@@ -139,16 +142,17 @@ def test_an_edited_script_stops_and_offers_the_choice(runner, monkeypatch, finis
     assert (result(folder)["steps"], checkpoint(folder)["progress"]["id"]) == (12, identity)
 
 
-def test_load_model_continues_into_a_new_folder(runner):
-    half = runner.train(**RESAMPLED)
+def test_load_model_continues_into_a_new_folder(runner, resampled):
+    resampled |= having(runner.script, policy_lr_decay=False)
+    half = runner.train(**resampled)
     before = contents(half)
-    continued = runner.train(load_model=half / "checkpoint.pt", **RESAMPLED)
-    whole = runner.train(max_timesteps=24, **RESAMPLED)
+    continued = runner.train(load_model=half / "checkpoint.pt", **resampled)
+    whole = runner.train(max_timesteps=24, **resampled)
     torch.testing.assert_close(checkpoint(continued)["agent"], checkpoint(whole)["agent"], rtol=0, atol=0)
     assert [row["step"] for row in metrics(continued)] == [14, 16, 18, 20, 22, 24]
     assert contents(half) == before
-    assert runner.train(load_model=half, **RESAMPLED) is None  # the folder names the same checkpoint
-    assert runner.train(load_model=whole, **RESAMPLED) is not None
+    assert runner.train(load_model=half, **resampled) is None  # the folder names the same checkpoint
+    assert runner.train(load_model=whole, **resampled) is not None
 
 
 def test_load_model_refusals(runner, tmp_path):
@@ -161,7 +165,7 @@ def test_load_model_refusals(runner, tmp_path):
 
 def flip_a_weight(path):
     content = bytearray(path.read_bytes())
-    content[content.index(checkpoint(path.parent)["agent"]["critics.stack.hidden.0.bias"].numpy().tobytes())] ^= 1
+    content[content.index(critic_weights(checkpoint(path.parent)["agent"], "hidden.0.bias").numpy().tobytes())] ^= 1
     path.write_bytes(content)
 
 
@@ -175,7 +179,7 @@ def rewrite(**changes):
         (lambda path: path.write_bytes(path.read_bytes()[:2000]), "is damaged"),
         (lambda path: path.write_bytes(b""), "is damaged"),
         (flip_a_weight, "is damaged"),
-        (rewrite(algorithm="moba"), "is from moba"),
+        (rewrite(algorithm="iql"), "is from iql"),
         (rewrite(format=2), "has format 2, newer than"),
         (rewrite(agent={}), "does not fit"),
     ],

@@ -4,12 +4,13 @@ import json
 import subprocess
 import sys
 
+import collect
 import gymnasium as gym
 import numpy as np
 import pytest
 import td3_bc
 import torch
-from helpers import Counter, checkpoint, contents, metrics, result
+from helpers import Counter, checkpoint, contents, metrics, model_free, result
 
 
 def test_the_files_and_what_is_printed(runner, arrays, capsys):
@@ -42,7 +43,8 @@ def test_the_same_command_prints_a_finished_run(runner, capsys):
     assert runner.train() is None
     runner.script.main(["--config", str(folder / "config.yaml")])
     assert contents(runner.runs) == before
-    assert capsys.readouterr().out == 2 * ("This run has finished.\n" + first)
+    about_the_run = "".join(line for line in first.splitlines(True) if not line.startswith(("Model:", "The elites")))
+    assert capsys.readouterr().out == 2 * ("This run has finished.\n" + about_the_run)
 
 
 def test_what_the_digest_covers(runner, arrays):
@@ -89,22 +91,27 @@ def test_the_exported_policy_acts_as_the_trained_one_in_a_fresh_process(runner, 
     program = (
         "import json, sys, torch\n"
         "policy, x = torch.export.load(sys.argv[1]).module(), torch.tensor(json.load(sys.stdin))\n"
-        "print(json.dumps(policy(x).tolist() + policy(x[:1]).tolist()))"
+        "size = int(sys.argv[2])\n"
+        "act = lambda x: policy(x, torch.ones(len(x), size))[0] if size else policy(x)\n"
+        "print(json.dumps(act(x).tolist() + act(x[:1]).tolist()))"
     )
-    command = [sys.executable, "-I", "-c", program, folder / "policy.pt2"]
+    command = [sys.executable, "-I", "-c", program, folder / "policy.pt2", str(agent.policy().memory_size)]
     printed = subprocess.check_output(command, input=json.dumps(observations.tolist()), text=True, cwd=tmp_path)
-    expected = agent.policy()(torch.tensor(observations[[0, 1, 2, 3, 4, 0]]))
+    expected = agent.policy()(
+        torch.tensor(observations[[0, 1, 2, 3, 4, 0]]), torch.ones(6, agent.policy().memory_size)
+    )[0]
     np.testing.assert_allclose(json.loads(printed), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("episodes", [2, 27])
 def test_an_evaluation_equals_playing_the_exported_policy_one_episode_at_a_time(runner, episodes):
     folder = runner.train(n_episodes=episodes, policy_lr=0.01)
-    policy, env, total = torch.export.load(folder / "policy.pt2").module(), gym.make("Drift-v0"), 0
+    policy, env, total = collect.exported_policy(folder / "policy.pt2"), gym.make("Drift-v0"), 0
     for episode in range(episodes):
-        observation, ended = env.reset(seed=runner.script.derive_seed(0, "episode", episode))[0], False
+        observation, memory, ended = env.reset(seed=runner.script.derive_seed(0, "episode", episode))[0], None, False
         while not ended:
-            observation, reward, *endings, _ = env.step(policy(torch.tensor(observation[None]).float())[0].numpy())
+            action, memory = policy(observation.astype(np.float32), memory)
+            observation, reward, *endings, _ = env.step(action)
             total, ended = total + reward, any(endings)
     assert metrics(folder)[-1]["eval_return"] == pytest.approx(total / episodes, rel=1e-5)
 
@@ -120,6 +127,7 @@ def test_a_policy_with_memory_is_evaluated_and_exported(runner, tmp_path):
     assert (actions[:, 0].tolist(), memory[:, 0].tolist()) == ([4, 2, 2], [6, 1, 1])
 
 
+@model_free
 def test_diverging_critics_get_one_warning(runner, capsys):
     runner.train()
     assert "critic_layer_norm" not in capsys.readouterr().err

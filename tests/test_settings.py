@@ -8,7 +8,7 @@ import collect
 import pytest
 import torch
 import yaml
-from helpers import refusal
+from helpers import model_free, refusal
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -29,7 +29,8 @@ def parse(script, tmp_path):
 
 def test_layers(script, parse):
     sections = "".join(f"{name}:\n  seed: {2 + i}\n" for i, name in reversed(list(enumerate(script.SECTIONS))))
-    task = sections + "seed: 1\nbatch_size: 7\nmopo:\n  seed: 99\n  not_a_setting_here: 1\n"
+    other = "moba" if script.ALGORITHM == "mopo" else "mopo"
+    task = sections + f"seed: 1\nbatch_size: 7\n{other}:\n  seed: 99\n  not_a_setting_here: 1\n"
     assert parse("seed: 1").seed == 1
     assert (parse(task).seed, parse(task).batch_size) == (1 + len(script.SECTIONS), 7)
     assert parse(f"{script.SECTIONS[0]}:\n  seed: 2\nseed: 1").seed == 2
@@ -68,6 +69,7 @@ def test_any_text_survives_a_flag_and_a_saved_config(parse, text):
     assert parse(yaml.safe_dump(dataclasses.asdict(config), allow_unicode=True)) == config
 
 
+@model_free
 def test_corls_idle_settings_pass_with_a_notice(parse, capsys):
     assert parse("buffer_size: 2000000\ncheckpoints_path: null\nload_model: ''") == parse()
     assert "buffer_size has no effect" in capsys.readouterr().err

@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import CURE_SCRIPTS, ROOT, SCRIPTS, TINY, flags, result, write_hdf5
+from helpers import CURE_SCRIPTS, ROOT, SCRIPTS, flags, result, tiny, write_hdf5
 
 
 def source(name):
@@ -39,6 +39,17 @@ def test_the_diff_from_the_baseline_is_cure_alone(name):
     assert [hunk for hunk in hunks if not about_cure.search(hunk)] == []
 
 
+def test_mopo_and_moba_fit_and_cache_the_same_model():
+    """They share cache entries."""
+    for part in (
+        r"^class MLP.*?^class (Actor|GRU)",
+        r"^# -+ The model's fit.*?^(# -+ The update)",
+        r"^def cache_entry.*?^(def main)",
+    ):
+        mopo, moba = (re.search(part, source(name), re.DOTALL | re.MULTILINE) for name in ("mopo", "moba"))
+        assert_same_text(mopo[0].removesuffix(mopo[1]), moba[0].removesuffix(moba[1]))
+
+
 def test_a_script_imports_nothing_of_this_project(script):
     imports = [node for node in ast.walk(ast.parse(source(script.ALGORITHM))) if hasattr(node, "names")]
     modules = {(getattr(node, "module", None) or alias.name).split(".")[0] for node in imports for alias in node.names}
@@ -58,7 +69,7 @@ def test_a_renamed_copy_trains_alone_in_an_empty_folder(script, tmp_path):
         "import runpy, sys; sys.modules.update(offline_tasks=None, mujoco=None, wandb=None)\n"
         "runpy.run_path('mine.py', run_name='__main__')"
     )
-    settings = flags(TINY | {"config": "mine.yaml", "dataset": "data.hdf5", "n_episodes": 1})
+    settings = flags(tiny(script) | {"config": "mine.yaml", "dataset": "data.hdf5", "n_episodes": 1})
     subprocess.run([sys.executable, "-I", "-c", program, *settings], cwd=tmp_path, check=True)
     (folder,) = tmp_path.glob("runs/mine-Pendulum-v1-seed0-*")
     assert result(folder)["steps"] == 6

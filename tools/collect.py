@@ -7,47 +7,21 @@ Several policies get equal shares of the rows. Loading a policy.pt2 can run code
 """
 
 import argparse
-import difflib
 import hashlib
-import importlib
 import json
 import sys
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import h5py
 import numpy as np
+from common import add_output_options, blame, check_output, make_env, new_hdf5
 from tqdm import tqdm
 
 Policy = Callable[[np.ndarray, Any], tuple[np.ndarray, Any]]  # (observation, memory or None) -> (action, memory)
-
-
-@contextmanager
-def blame(subject: str) -> Iterator[None]:
-    """Turn an error in the block into a short message about `subject`."""
-    try:
-        yield
-    except Exception as error:
-        sys.exit(f"error: {subject}: {error}")
-
-
-def make_env(name: str, package: str) -> gym.Env:
-    if name not in gym.registry:
-        sys.path.append(str(Path.cwd()))  # where a user's own module is likeliest to be
-        importlib.import_module(package)
-    if name not in gym.registry:
-        nearest = difflib.get_close_matches(name, gym.registry, n=1)
-        raise ValueError("unknown environment" + (f"; did you mean {nearest[0]}?" if nearest else ""))
-    env = gym.make(name)
-    for space in (env.observation_space, env.action_space):
-        if not isinstance(space, gym.spaces.Box):
-            raise ValueError(f"observations and actions must be Box spaces, not {type(space).__name__}")
-    return env
 
 
 def snapshot_policy(path: Path, space: gym.spaces.Box, rng: np.random.Generator) -> Policy:
@@ -171,18 +145,13 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--steps", type=float, default=1e6, help="rows in all (default: 1e6)")
     parser.add_argument("--noise", type=float, default=0.0, help="sd of Gaussian noise added to actions (default: 0)")
     parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same data (default: 0)")
-    parser.add_argument("--output", type=Path, required=True, help="the HDF5 file to write")
-    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+    add_output_options(parser)
     args = parser.parse_args(argv)
     if not args.steps.is_integer() or args.steps < len(args.policy):
         parser.error("--steps must be a whole number, and at least one for each policy")
     if args.seed < 0 or not 0 <= args.noise < np.inf:
         parser.error("--seed and --noise must be at least 0")
-    args.steps, args.output = int(args.steps), args.output.expanduser()
-    if args.output.is_dir():
-        parser.error(f"--output must name a file, and {args.output} is a folder")
-    if args.output.exists() and not args.overwrite:
-        parser.error(f"{args.output} exists; pass --overwrite to replace it")
+    args.steps, args.output = int(args.steps), check_output(parser, args)
     return args
 
 
@@ -197,17 +166,10 @@ def main(argv: list[str] | None = None) -> None:
         with blame(f"policy {name}"):
             policies.append(load_policy(name, env, rng))
 
-    partial = Path(f"{args.output}.part")
-    with blame(f"cannot record {args.output}"):
-        args.output.parent.mkdir(parents=True, exist_ok=True)
-        with h5py.File(partial, "w") as file:  # opened first, so that an unwritable path costs no rollout
-            try:
-                data = record(env, policies, args.steps, args.noise, rng)
-                file.update(data | {f"metadata/{key}": text for key, text in describe(args, env).items()})
-                file.close()
-                partial.replace(args.output)
-            finally:
-                partial.unlink(missing_ok=True)
+    # Opened first, so that an unwritable path costs no rollout.
+    with blame(f"cannot record {args.output}"), new_hdf5(args.output) as file:
+        data = record(env, policies, args.steps, args.noise, rng)
+        file.update(data | {f"metadata/{key}": text for key, text in describe(args, env).items()})
 
     ends = np.flatnonzero(data["terminals"] | data["timeouts"])
     summary = f"Wrote {args.output}: {args.steps:,} rows, {len(ends):,} episodes"

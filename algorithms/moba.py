@@ -1,0 +1,1454 @@
+"""MOBA: a recurrent policy on long rollouts of many models, with an uncertainty penalty that adapts at every step.
+
+Each rollout stays with one member of the ensemble, so a policy that reads its history can tell which dynamics it is
+in. MOPO's penalty is then relaxed by the policy's confidence, epsilon, and by the models' disagreement, omega.
+
+    model     sum_i mean ((mean_i - (s' - s, r))^2 / variance_i + log variance_i)
+    rollout   (s' - s, r) ~ N(mean_i, variance_i), with one elite i from start to end
+    context   h_t = GRU([s_t, a_(t-1)], h_(t-1)),  z_t = tanh(W h_t + b), for the actor and again for the critics
+    epsilon   1 - the entropy of pi(s, z), rescaled to [0, 1]
+    omega     min(rho, 1),  rho = variance of the elites' means / mean of their variances
+    penalty   stored reward = r - penalty_coef lambda u,  lambda = 1 - epsilon omega,  u = max_i |sd_i(s, a)|
+    target    y = r + discount (1 - terminal) (min_i Q'_i(z', s', a') - temperature log pi(a'|z', s'))
+    critics   sum_i mean (Q_i(z, s, a) - y)^2
+    actor     mean (temperature log pi(b|z, s) - min_i Q_i(z, s, b)),  b ~ pi(z, s)
+
+"MOBA: Model-Based Offline Reinforcement Learning with Adaptive Contextual Penalties", on top of MOPO (Yu et al., 2020)
+and of the context of MAPLE (Chen et al., 2021).
+
+    python algorithms/moba.py --config configs/halfcheetah_medium.yaml
+
+Departures from the paper: omega is capped at 1, so that lambda stays in [0, 1]; the penalty has a coefficient; updates
+see windows of a rollout, not all of it; and states, rewards and targets are clipped. The paper's formula and its prose
+read omega in opposite ways, and the setting `penalty` offers both.
+"""
+
+import copy
+import ctypes
+import difflib
+import hashlib
+import importlib
+import io
+import json
+import math
+import os
+import platform
+import re
+import shutil
+import signal
+import sys
+import sysconfig
+import time
+import uuid
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import cache, partial
+from itertools import count, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import gymnasium as gym
+import h5py
+import numpy as np
+import pyrallis
+import torch
+import yaml
+from torch import Tensor, nn
+from torch.func import functional_call, grad, stack_module_state
+from torch.nn import functional as F
+from tqdm import tqdm
+
+ALGORITHM = "moba"
+SECTIONS = ("moba",)  # the sections of a config that this script reads; the later one wins
+IGNORED: dict[str, str | None] = {}  # settings that pass with a notice and do nothing
+
+
+@dataclass
+class Config:
+    env: str = ""  # Gymnasium environment; empty trains on `dataset` without evaluating
+    env_package: str = "offline_tasks"  # module to import when `env` is not registered
+    dataset: str = ""  # HDF5 file in D4RL's layout; empty means the environment's own
+    normalize: bool = False  # standardise the states for the actor and the critics; the model always does
+    healthy_low: list[float] = field(default_factory=list)  # a rollout goes on while its state is above these
+    healthy_high: list[float] = field(default_factory=list)  # and below these; with neither, the task's own hold
+
+    n_models: int = 50  # size of the dynamics ensemble
+    n_elites: int = 0  # how many of the best members make the rollouts; 0 means seven in ten
+    model_seed: int = -1  # seeds the fit; -1 means `seed`
+    model_hidden_dim: int = 200  # width of the model's four hidden layers
+    model_layer_norm: bool = False  # LayerNorm in them, against diverging rollouts
+    model_lr: float = 1e-3  # learning rate of the fit
+    model_batch_size: int = 256  # rows for each member in a step of the fit
+    model_patience: int = 5  # passes over the data in which no member improves, before the fit stops
+    model_max_passes: int = 100  # passes after which it stops in any case
+    model_cache: str = "models"  # folder of fitted and half-fitted ensembles
+
+    rollout_freq: int = 1000  # updates in an epoch, which begins with new rollouts
+    rollout_batch_size: int = 2000  # rollouts in an epoch
+    rollout_length: int = 100  # the horizon: most steps in a rollout
+    retain_epochs: int = 5  # the buffer keeps the rollouts of this many epochs
+    penalty_coef: float = 1.0  # weight of the uncertainty in the stored reward
+
+    penalty: str = "paper"  # lambda: paper is 1 - epsilon omega, coverage is 1 - epsilon (1 - omega), fixed is 1
+    fix_epsilon: bool = False  # ablation: 1 in the place of epsilon
+    fix_omega: bool = False  # ablation: 1 in the place of omega, or of coverage's 1 - omega
+    penalty_context: str = "learned"  # the context that epsilon sees: learned, noisy or random
+    context_noise: float = 0.5  # sd of the noise in a noisy context
+    max_uncertainty: float = 20.0  # cap on u
+
+    gru_dim: int = 128  # size of each GRU's hidden state
+    context_dim: int = 16  # size of the context z
+    window_length: int = 10  # steps in a training window
+    history_refresh_epochs: int = 4  # epochs between runs of the GRUs over the data
+
+    seed: int = 0  # seeds the weights, the batches, the rollouts and the evaluation
+    max_timesteps: int = 1_000_000  # number of updates
+    batch_size: int = 256  # windows in an update
+    real_ratio: float = 0.05  # the share of them that comes from the data, rounded down
+    discount: float = 0.99  # weight of the next state's value
+    tau: float = 0.005  # how far the target critics move in an update
+    policy_lr: float = 3e-4  # learning rate of the actor and its GRU
+    policy_lr_decay: bool = True  # lower it to 0 along a cosine
+    qf_lr: float = 3e-4  # learning rate of the critics and their GRU
+    temperature_lr: float = 1e-4  # learning rate of the entropy's weight
+
+    hidden_dim: int = 256  # width of the two hidden layers of the actor and the critics
+    n_critics: int = 2  # size of the critic ensemble
+    critic_layer_norm: bool = False  # LayerNorm before the critics' ReLUs, against diverging Q-values
+
+    device: str = "auto"  # auto, cpu, cuda or cuda:N
+    precision: str = "auto"  # of the hidden layers' products: fp32, bf16, or auto for bf16 where the hardware has it
+    compile: bool = True  # compile the update, and replay it as a CUDA graph on a GPU
+    threads: int = 1  # CPU threads
+
+    eval_freq: int = 5000  # updates between evaluations
+    n_episodes: int = 10  # episodes in an evaluation
+    log_freq: int = 1000  # updates between lines of metrics.jsonl
+    checkpoints_path: str = "runs"  # where run folders go
+    existing: str = "auto"  # an earlier run: resume, restart, or auto to resume unless the script has changed
+    load_model: str = ""  # checkpoint to continue from, for `max_timesteps` more updates in a new run folder
+    name: str = ""  # start of the run folder's name; empty means this file's name
+    track: bool = False  # log to wandb
+    project: str = "adaptive-offline-rl"  # wandb project
+    group: str = ""  # wandb group
+
+
+# What a setting must be: the wording, its test, and the settings that it holds for.
+RANGES: list[tuple[str, Callable[[Any, Config], bool], str]] = [
+    ("at least 1", lambda x, c: x >= 1, "max_timesteps batch_size hidden_dim n_critics threads"),
+    ("at least 1", lambda x, c: x >= 1, "n_models model_hidden_dim model_batch_size model_patience model_max_passes"),
+    ("at least 1", lambda x, c: x >= 1, "rollout_freq rollout_batch_size rollout_length retain_epochs"),
+    ("at least 1", lambda x, c: x >= 1, "gru_dim context_dim window_length history_refresh_epochs"),
+    ("paper, coverage or fixed", lambda x, c: x in ("paper", "coverage", "fixed"), "penalty"),
+    ("learned, noisy or random", lambda x, c: x in ("learned", "noisy", "random"), "penalty_context"),
+    ("finite and at least 0", lambda x, c: 0 <= x < math.inf, "context_noise max_uncertainty"),
+    ("below 1, which bounds the targets", lambda x, c: x < 1, "discount"),
+    ("at least 1", lambda x, c: x >= 1, "eval_freq n_episodes log_freq"),
+    ("between 0 and n_models", lambda x, c: 0 <= x <= c.n_models, "n_elites"),
+    ("finite and at least 0", lambda x, c: 0 <= x < math.inf, "penalty_coef"),
+    ("finite and above 0", lambda x, c: 0 < x < math.inf, "model_lr policy_lr qf_lr temperature_lr"),
+    ("between 0 and 1", lambda x, c: 0 <= x <= 1, "real_ratio discount tau"),
+    ("between 0 and 4294967295", lambda x, c: 0 <= x < 2**32, "seed"),
+    ("between -1 and 4294967295", lambda x, c: -1 <= x < 2**32, "model_seed"),
+    ("auto, cpu, cuda or cuda:N", lambda x, c: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", x)), "device"),
+    ("auto, fp32 or bf16", lambda x, c: x in ("auto", "fp32", "bf16"), "precision"),
+    ("auto, resume or restart", lambda x, c: x in ("auto", "resume", "restart"), "existing"),
+]
+
+# ---------------------------------------------------- Networks ----------------------------------------------------
+
+MIN_LOG_STD, MAX_LOG_STD = -5, 2  # of the policy
+
+
+class MLP(nn.Module):
+    """Layers on the concatenated inputs. Only the hidden products use `dtype`: bf16 cannot tell 300 from 301."""
+
+    def __init__(self, sizes: list[int], layer_norm: bool = False, activation: Callable = F.relu) -> None:
+        super().__init__()
+        self.hidden = nn.ModuleList(nn.Linear(n_in, n_out) for n_in, n_out in pairwise(sizes[:-1]))
+        self.norms = nn.ModuleList(nn.LayerNorm(n) if layer_norm else nn.Identity() for n in sizes[1:-1])
+        self.output = nn.Linear(sizes[-2], sizes[-1])
+        self.activation, self.dtype = activation, torch.float32
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        x = torch.cat(inputs, dim=-1)
+        for layer, norm in zip(self.hidden, self.norms, strict=True):
+            weight, bias = layer.parameters()
+            x = F.linear(x.to(self.dtype), weight.to(self.dtype), bias.to(self.dtype))
+            x = self.activation(norm(x.float()))
+        return self.output(x)
+
+
+def stack_members(members: list[MLP]) -> MLP:
+    """One network that holds the parameters of all, on a leading axis, for torch.vmap."""
+    for name, stacked in stack_module_state(list(members))[0].items():
+        # Matrices lie transposed in memory, as their gradients will, so that Adam reads both in order.
+        members[0].get_parameter(name).data = stacked.mT.contiguous().mT if stacked.ndim == 3 else stacked
+    return members[0]
+
+
+class Scaler(nn.Module):
+    """(x - center) / radius, and back. Kept with the weights, which mean nothing without it."""
+
+    def __init__(self, center: Tensor, radius: Tensor) -> None:
+        super().__init__()
+        self.center, self.radius = nn.Buffer(center), nn.Buffer(radius)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.center) / self.radius.clamp(min=1e-12)  # an action that never varies has no radius
+
+    def invert(self, x: Tensor) -> Tensor:
+        return self.center + self.radius * x
+
+
+class Dynamics(nn.Module):
+    """An ensemble of Gaussians over the change of state and the reward, in the data's own units.
+
+    The fit sorts the members by their holdout errors, so the elites are the first `n_elites`.
+    """
+
+    def __init__(self, state_dim: int, action_dim: int, config: Config) -> None:
+        super().__init__()
+        inputs, outputs = state_dim + action_dim, state_dim + 1
+        sizes = [inputs, *[config.model_hidden_dim] * 4, 2 * outputs]
+        self.n_models, self.n_elites = config.n_models, config.n_elites or round(0.7 * config.n_models)
+        self.scaler = Scaler(torch.zeros(inputs), torch.ones(inputs))
+        self.stack = stack_members([MLP(sizes, config.model_layer_norm, F.silu) for _ in range(config.n_models)])
+        self.high, self.low = nn.Parameter(torch.full((outputs,), 0.5)), nn.Parameter(torch.full((outputs,), -10.0))
+        self.errors, self.passes = nn.Buffer(torch.zeros(config.n_models)), nn.Buffer(torch.tensor(0))
+
+    def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Means and log variances [models, batch, state + 1], for one batch or for one batch a member."""
+        inputs = self.scaler(torch.cat([states, actions], dim=-1)).expand(self.n_models, -1, -1)
+        outputs = torch.vmap(partial(functional_call, self.stack))(dict(self.stack.named_parameters()), inputs)
+        mean, raw = outputs.chunk(2, dim=-1)
+        return mean, self.low + F.softplus(self.high - F.softplus(self.high - raw) - self.low)
+
+
+class GRU(nn.GRUCell):
+    """h_t = GRU([s_t, a_(t-1)], h_(t-1)) along a sequence. Written out, because nn.GRU does not compile."""
+
+    def unroll(self, hidden: Tensor, states: Tensor, previous_actions: Tensor) -> Tensor:
+        """[batch, steps, hidden], from the hidden state before the first step, [batch, hidden]."""
+        inputs, outputs = F.linear(torch.cat([states, previous_actions], dim=-1), self.weight_ih, self.bias_ih), []
+        for step in inputs.unbind(1):
+            x, h = step.chunk(3, dim=-1), F.linear(hidden, self.weight_hh, self.bias_hh).chunk(3, dim=-1)
+            reset, keep = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid()
+            hidden = keep * hidden + (1 - keep) * (x[2] + reset * h[2]).tanh()
+            outputs.append(hidden)
+        return torch.stack(outputs, dim=1)
+
+
+class Actor(nn.Module):
+    """The mean and log sd of a Gaussian. An action is the tanh of a draw from it."""
+
+    def __init__(self, state_dim: int, action_dim: int, config: Config) -> None:
+        super().__init__()
+        self.context = nn.Sequential(nn.Linear(config.gru_dim, config.context_dim), nn.Tanh())
+        self.mlp = MLP([config.context_dim + state_dim, config.hidden_dim, config.hidden_dim, 2 * action_dim])
+
+    def forward(self, hidden: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        return self.gaussian(self.context(hidden), states)
+
+    def gaussian(self, context: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        mean, raw = self.mlp(context, states).chunk(2, dim=-1)
+        return mean, raw.clamp(MIN_LOG_STD, MAX_LOG_STD)
+
+
+class Critic(MLP):
+    """Q(z, s, a), with a context layer of its own on the critics' GRU."""
+
+    def __init__(self, sizes: list[int], config: Config) -> None:
+        super().__init__([config.context_dim + sizes[0], *sizes[1:]], config.critic_layer_norm)
+        self.context = nn.Sequential(nn.Linear(config.gru_dim, config.context_dim), nn.Tanh())
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        hidden, states, actions = inputs
+        return super().forward(self.context(hidden), states, actions)
+
+
+class Recurrent(nn.Module):
+    """A GRU and the head that reads it, which one loss trains together."""
+
+    def __init__(self, gru: GRU, head: nn.Module) -> None:
+        super().__init__()
+        self.gru, self.head = gru, head
+
+    def forward(self, hidden: Tensor, states: Tensor, previous_actions: Tensor, *actions: Tensor) -> Any:
+        return self.head(self.gru.unroll(hidden, states, previous_actions), states, *actions)
+
+
+def sample(gaussian: tuple[Tensor, Tensor], noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Actions and their log densities, from standard normal noise."""
+    mean, log_std = gaussian
+    z = mean + log_std.exp() * noise
+    log_normal = -noise.square() / 2 - log_std - math.log(2 * math.pi) / 2
+    log_tanh_slope = 2 * (math.log(2) - z - F.softplus(-2 * z))
+    return z.tanh(), (log_normal - log_tanh_slope).sum(-1)
+
+
+class LogScalar(nn.Module):
+    """A positive number, trained as its logarithm."""
+
+    def __init__(self, log: float) -> None:
+        super().__init__()
+        self.log = nn.Parameter(torch.tensor(log))
+
+
+class Critics(nn.Module):
+    """Independently initialised critics, evaluated as one. The result has a leading axis of critics."""
+
+    def __init__(self, members: list[MLP]) -> None:
+        super().__init__()
+        self.stack = stack_members(members)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        stacked = dict(self.stack.named_parameters())
+        return torch.vmap(lambda member: functional_call(self.stack, member, inputs))(stacked).squeeze(-1)
+
+
+class Policy(nn.Module):
+    """What is evaluated and exported: raw observations in, the environment's actions out."""
+
+    def __init__(self, state_scaler: Scaler, actor: Recurrent, action_scaler: Scaler) -> None:
+        super().__init__()
+        self.state_scaler, self.actor, self.action_scaler = state_scaler, actor, action_scaler
+        self.memory_size = actor.gru.hidden_size + len(action_scaler.center)
+
+    def forward(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The memory is the GRU's state and the previous action, and is zero at an episode's start."""
+        states, size = self.state_scaler(observations), self.actor.gru.hidden_size
+        hidden = self.actor.gru.unroll(memory[:, :size], states[:, None], memory[:, None, size:])[:, 0]
+        actions = self.actor.head(hidden, states)[0].tanh()
+        return self.action_scaler.invert(actions), torch.cat([hidden, actions], dim=-1)
+
+
+# ------------------------------------------------- The model's fit -------------------------------------------------
+
+Params = dict[str, Tensor]
+Metrics = dict[str, Tensor]
+WEIGHT_DECAY = {"hidden.0": 2.5e-5, "hidden.1": 5e-5, "hidden.2": 7.5e-5, "hidden.3": 7.5e-5, "output": 1e-4}
+
+
+class Adam(nn.Module):
+    """torch.optim.Adam with its defaults, in a form that compiles into one graph with the loss."""
+
+    def __init__(self, network: nn.Module, lr: float) -> None:
+        super().__init__()
+        self.lr = nn.Buffer(torch.tensor(lr), persistent=False)  # a schedule can change it without a new compile
+        self.mean_bias, self.square_bias = nn.Buffer(torch.ones(())), nn.Buffer(torch.ones(()))  # 0.9^t and 0.999^t
+        self.means = nn.ParameterList(torch.zeros_like(parameter) for parameter in network.parameters())
+        self.squares = copy.deepcopy(self.means)
+
+    def minimize(self, loss: Callable[..., tuple[Tensor, Metrics]], network: nn.Module, *inputs: Any) -> Metrics:
+        """One step on `loss(params, *inputs)`, for the parameters of `network` and no others."""
+        params = dict(network.named_parameters())
+        gradients, metrics = grad(loss, has_aux=True)(params, *inputs)
+        step_size = self.lr / (1 - self.mean_bias.mul_(0.9))
+        square_scale = 1 / (1 - self.square_bias.mul_(0.999))
+        for name, mean, square in zip(params, self.means, self.squares, strict=True):
+            mean.copy_(0.9 * mean + 0.1 * gradients[name])
+            square.copy_(0.999 * square + 0.001 * gradients[name].square())
+            params[name].sub_(step_size * mean / ((square_scale * square).sqrt() + 1e-8))
+        return metrics
+
+
+def known_transitions(data: "Data") -> Tensor:
+    """The rows to fit. Where a file has no next states, a terminal row has its own state in the place of one."""
+    unknown = data.terminals & (data.next_observations == data.observations).all(1)
+    return (~unknown).nonzero()[:, 0]
+
+
+class Fit(nn.Module):
+    """Trains a copy of the model. Its random numbers follow from `seed` and the pass alone, so it can resume."""
+
+    def __init__(self, config: Config, data: "Data", model: Dynamics, seed: int) -> None:
+        super().__init__()
+        self.config, self.data, self.seed, device = config, data, seed, data.rewards.device
+        generator, rows = torch.Generator().manual_seed(derive_seed(seed, "model")), known_transitions(data).cpu()
+        rows, held = rows[torch.randperm(len(rows), generator=generator)].int(), min(len(rows) // 5, 1000)
+        self.holdout, rows = rows[:held].to(device), rows[held:]
+        draws = (torch.randint(len(rows), rows.shape, generator=generator) for _ in range(config.n_models))
+        self.samples = [rows[draw].to(device) for draw in draws]  # each member's bootstrap sample
+        self.steps_per_pass = math.ceil(len(rows) / config.model_batch_size)
+        self.rows = self.holdout.new_zeros(config.n_models, config.model_batch_size)  # of the coming step
+
+        self.model = copy.deepcopy(model)
+        inputs = torch.cat([data.observations[rows], data.actions[rows]], dim=1)
+        std = inputs.std(0, correction=0)
+        self.model.scaler = Scaler(inputs.mean(0), std.where(std >= 1e-12, 1))
+        for layer in WEIGHT_DECAY:
+            weight, bias = self.model.stack.get_submodule(layer).parameters()  # [models, out, in] and [models, out]
+            weight.copy_(torch.randn(weight.shape, generator=generator) / (2 * math.sqrt(weight.shape[2])))
+            bias.zero_()
+        self.model.errors.fill_(math.inf)
+        self.best, self.adam = copy.deepcopy(self.model.stack), Adam(self.model, config.model_lr)
+        self.idle_passes = nn.Buffer(torch.tensor(0))
+        self.requires_grad_(False).to(device)
+
+    def batches(self) -> Tensor:
+        """This pass's rows, [steps, models, batch]. The last batch is filled up from the start of the pass."""
+        device, size, rows = self.rows.device, self.config.model_batch_size, len(self.samples[0])
+        generator = torch.Generator(device).manual_seed(derive_seed(self.seed, "pass", int(self.model.passes)))
+        wrapped = torch.arange(self.steps_per_pass * size, device=device).view(-1, size) % rows
+        orders = (torch.randperm(rows, generator=generator, device=device)[wrapped] for _ in self.samples)
+        return torch.stack([sample[order] for sample, order in zip(self.samples, orders, strict=True)], dim=1)
+
+    def examples(self, rows: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+        """(s, a), and what the model should predict from them: (s' - s, r)."""
+        states, actions, rewards = self.data.observations[rows], self.data.actions[rows], self.data.rewards[rows]
+        return (states, actions), torch.cat([self.data.next_observations[rows] - states, rewards[..., None]], dim=-1)
+
+    def loss(self, params: Params, inputs: tuple[Tensor, Tensor], targets: Tensor) -> tuple[Tensor, Metrics]:
+        """sum_i mean (error^2 / variance + log variance), plus a pull on the variance's bounds and weight decay."""
+        mean, log_variance = functional_call(self.model, params, inputs)  # [models, batch, state + 1]
+        likelihood = ((mean - targets).square() * (-log_variance).exp() + log_variance).mean((1, 2)).sum()
+        decay = sum(c / 2 * params[f"stack.{layer}.weight"].square().sum() for layer, c in WEIGHT_DECAY.items())
+        return likelihood + 0.01 * (params["high"] - params["low"]).sum() + decay, {}
+
+    def step(self, rows: Tensor) -> Metrics:
+        return self.adam.minimize(self.loss, self.model, *self.examples(rows))
+
+    def end_pass(self) -> bool:
+        """Keep the members whose holdout error fell by over 1%, and say whether the fit is over."""
+        model, (inputs, targets) = self.model, self.examples(self.holdout)
+        errors = (model(*inputs)[0] - targets).square().mean((1, 2))
+        require(errors.isfinite().all(), "the model's error is not finite: lower model_lr, or rescale the data")
+        improved = errors < 0.99 * model.errors
+        model.errors[improved] = errors[improved]
+        for best, weights in zip(self.best.parameters(), model.stack.parameters(), strict=True):
+            best[improved] = weights[improved]
+        model.passes.add_(1)
+        self.idle_passes.add_(1).mul_(~improved.any())
+        return bool(self.idle_passes >= self.config.model_patience or model.passes >= self.config.model_max_passes)
+
+    def result(self) -> Dynamics:
+        """The model with each member's best weights, and the best member first."""
+        self.model.errors, order = self.model.errors.sort(stable=True)
+        for best, weights in zip(self.best.parameters(), self.model.stack.parameters(), strict=True):
+            weights.copy_(best[order])
+        return self.model
+
+
+# --------------------------------------------------- The update ---------------------------------------------------
+
+
+class Batch(NamedTuple):
+    """Windows of consecutive steps. Those after an episode's or a rollout's end are finite padding."""
+
+    hidden: Tensor  # [batch, 2, gru]: the actor's and the critics' GRU before the window
+    states: Tensor  # [batch, steps + 1, state], scaled; the last is the state after the window
+    actions: Tensor  # [batch, steps + 1, action], in [-1, 1]; the first is the action before the window
+    rewards: Tensor  # [batch, steps]
+    terminals: Tensor  # [batch, steps]
+    valid: Tensor  # [batch, steps]: 0 for padding
+
+    def mean(self, x: Tensor) -> Tensor:
+        """Over the valid steps."""
+        return (x * self.valid).sum() / self.valid.sum()
+
+
+class History(nn.Module):
+    """Both GRUs' states before each row of the data. A checkpoint keeps only the weights that they follow from."""
+
+    def __init__(self, config: Config, data: "Data", grus: list[GRU]) -> None:
+        super().__init__()
+        self.grus, self.period = nn.ModuleList(copy.deepcopy(grus)), -1
+        self.interval = config.history_refresh_epochs * config.rollout_freq
+        jumps = (data.next_observations != data.observations.roll(-1, 0)).any(1)
+        self.ends = nn.Buffer(data.ends | jumps, persistent=False)  # rows that were shuffled or cut have no history
+        with blame("no room for the data's hidden states; lower gru_dim", limit=200):
+            self.hidden = nn.Buffer(data.rewards.new_zeros(len(self.ends), 2, config.gru_dim), persistent=False)
+
+    def refresh_if_due(self, agent: "Agent", step: int) -> None:
+        period, offset = divmod(step - 1, self.interval)
+        if period == self.period:
+            return
+        self.period = period
+        if offset == 0:  # otherwise the run has just resumed, and the stored weights are the ones to use
+            for stored, network in zip(self.grus, (agent.actor, agent.critics), strict=True):
+                stored.load_state_dict(network.gru.state_dict())
+        for rows in self.ends.roll(1).nonzero()[:, 0].split(10_000):  # episodes side by side, from their first rows
+            while len(rows := rows[~self.ends[rows]]):
+                states = agent.state_scaler(agent.data.observations[rows])
+                self.hidden[rows + 1] = advance(self.grus, self.hidden[rows], states, agent.previous_actions(rows))
+                rows = rows + 1
+
+
+def advance(grus: Iterable[Any], hidden: Tensor, states: Tensor, previous_actions: Tensor) -> Tensor:
+    """One step of both GRUs, from and to [batch, 2, gru]."""
+    inputs = states[:, None], previous_actions[:, None]
+    return torch.cat([gru.unroll(hidden[:, i], *inputs) for i, gru in enumerate(grus)], dim=1)
+
+
+class Buffer(nn.Module):
+    """The newest entries from the rollouts, in a ring."""
+
+    def __init__(self, example: Batch, config: Config) -> None:
+        super().__init__()
+        windows = math.ceil(config.rollout_length / config.window_length)
+        self.capacity = config.retain_epochs * config.rollout_batch_size * windows
+        self.counts = nn.Buffer(torch.zeros(config.retain_epochs, dtype=torch.long))  # of each kept epoch's windows
+        with blame("no room for the rollouts; lower rollout_batch_size, rollout_length or retain_epochs", limit=200):
+            self.columns = nn.ParameterList(column.new_zeros(self.capacity, *column.shape[1:]) for column in example)
+        self.added, self.size = nn.Buffer(torch.tensor(0)), nn.Buffer(torch.tensor(0))
+        self.step = nn.Buffer(torch.tensor(0))  # the update for which the newest entries were made
+
+    def add(self, batch: Batch, step: int) -> None:
+        slots = (self.added + torch.arange(len(batch.rewards), device=self.added.device)) % self.capacity
+        for column, new in zip(self.columns, batch, strict=True):
+            column[slots] = new.float()
+        self.added.add_(len(slots))
+        self.counts.copy_(F.pad(self.counts[1:], (0, 1), value=len(slots)))
+        self.size.copy_(self.counts.sum())  # older windows may have room to stay, but their hidden states are stale
+        self.step.fill_(step)
+
+    def draw(self, n: int) -> Tensor:
+        ages = torch.randint(2**62, (n,), device=self.size.device) % self.size  # a CUDA graph would freeze a limit
+        return (self.added - 1 - ages) % self.capacity
+
+    def forward(self, slots: Tensor) -> Batch:
+        return Batch(*(column[slots] for column in self.columns))
+
+
+class Agent(nn.Module):
+    """The networks, their optimisers, the buffer and the update. Its state_dict is what a checkpoint keeps."""
+
+    def __init__(self, config: Config, data: "Data") -> None:
+        super().__init__()
+        torch.manual_seed(config.seed)
+        self.config, self.data, device = config, data, data.rewards.device
+        state_dim, action_dim = data.observations.shape[1], data.actions.shape[1]
+        critic_sizes = [state_dim + action_dim, config.hidden_dim, config.hidden_dim, 1]
+
+        mean, std = data.observations.mean(0), data.observations.std(0, correction=0) + 1e-3
+        self.state_scaler = Scaler(mean, std) if config.normalize else Scaler(mean.zero_(), std.fill_(1))
+        self.action_scaler = Scaler((data.action_high + data.action_low) / 2, (data.action_high - data.action_low) / 2)
+
+        grus = [GRU(state_dim + action_dim, config.gru_dim) for _ in range(2)]
+        self.actor = Recurrent(grus[0], Actor(state_dim, action_dim, config))
+        self.critics = Recurrent(grus[1], Critics([Critic(critic_sizes, config) for _ in range(config.n_critics)]))
+        self.target_critics = copy.deepcopy(self.critics.head)  # they read the online GRU
+        self.history = History(config, data, grus)
+        lowest = float(data.rewards.min()) - config.penalty_coef * config.max_uncertainty
+        self.reward_range = lowest, float(data.rewards.max())
+        self.temperature = LogScalar(0.0)
+        self.actor_adam, self.critic_adam = Adam(self.actor, config.policy_lr), Adam(self.critics, config.qf_lr)
+        self.temperature_adam = Adam(self.temperature, config.temperature_lr)
+        self.model = Dynamics(state_dim, action_dim, config)
+        self.buffer = Buffer(self.batch(torch.zeros(1, dtype=torch.long, device=device)), config)
+        self.requires_grad_(False).to(device)  # gradients come from torch.func.grad, never from backward()
+
+    def policy(self) -> Policy:
+        return Policy(self.state_scaler, self.actor, self.action_scaler)
+
+    def draw(self) -> tuple[Tensor, Tensor, Tensor]:
+        """An update's random numbers: the data's rows, the buffer's slots, and noise for two sets of actions."""
+        (rows, action_dim), size, device = self.data.actions.shape, self.config.batch_size, self.data.actions.device
+        real, steps = int(self.config.real_ratio * size), self.config.window_length
+        noise = torch.randn(2, size, steps, action_dim, device=device)
+        return torch.randint(rows, (real,), device=device), self.buffer.draw(size - real), noise
+
+    def previous_actions(self, rows: Tensor) -> Tensor:
+        return self.action_scaler(self.data.actions[rows - 1]) * ~self.history.ends[rows - 1, None]
+
+    def batch(self, first: Tensor) -> Batch:
+        """The data's windows that start at the rows `first`."""
+        data, steps = self.data, torch.arange(self.config.window_length, device=first.device)
+        rows = (first[:, None] + steps).clamp(max=len(data.rewards) - 1)
+        ends = self.history.ends[rows].float()
+        return Batch(
+            hidden=self.history.hidden[first],
+            states=self.state_scaler(torch.cat([data.observations[first, None], data.next_observations[rows]], dim=1)),
+            actions=torch.cat([self.previous_actions(first)[:, None], self.action_scaler(data.actions[rows])], dim=1),
+            rewards=data.rewards[rows],
+            terminals=data.terminals[rows].float(),
+            valid=(ends.cumsum(1) == ends).float(),  # no end lies before the step
+        )
+
+    def bellman_target(self, batch: Batch, critic_hidden: Tensor, noise: Tensor, temperature: Tensor) -> Tensor:
+        """y = r + discount (1 - terminal) (min_i Q'_i(z', s', a') - temperature log pi(a'|z', s'))"""
+        next_states, discount = batch.states[:, 1:], self.config.discount
+        actor_hidden = self.actor.gru.unroll(batch.hidden[:, 0], batch.states, batch.actions)
+        next_actions, log_pi = sample(self.actor.head(actor_hidden[:, 1:], next_states), noise)
+        next_value = self.target_critics(critic_hidden[:, 1:], next_states, next_actions).amin(0) - temperature * log_pi
+        target = batch.rewards + discount * (1 - batch.terminals) * next_value
+        low, high = self.reward_range  # an episode that ends earns 0 from there on, so the range must hold 0
+        return target.clamp(min(low, 0) / (1 - discount), max(high, 0) / (1 - discount))
+
+    def critic_loss(self, params: Params, batch: Batch, target: Tensor) -> tuple[Tensor, Metrics]:
+        """sum_i mean (Q_i(z, s, a) - y)^2"""
+        history = batch.hidden[:, 1], batch.states[:, :-1], batch.actions[:, :-1]
+        q = functional_call(self.critics, params, (*history, batch.actions[:, 1:]))  # [critics, batch, steps]
+        loss = batch.mean((q - target).square().sum(0))
+        return loss, {"critic_loss": loss, "q_mean": batch.mean(q.mean(0))}
+
+    def actor_loss(
+        self, params: Params, batch: Batch, critic_hidden: Tensor, noise: Tensor, temperature: Tensor
+    ) -> tuple[Tensor, Metrics]:
+        """mean (temperature log pi(b|z, s) - min_i Q_i(z, s, b))"""
+        history = batch.hidden[:, 0], batch.states[:, :-1], batch.actions[:, :-1]
+        actions, log_pi = sample(functional_call(self.actor, params, history), noise)
+        q = self.critics.head(critic_hidden[:, :-1], batch.states[:, :-1], actions)
+        loss = batch.mean(temperature * log_pi - q.amin(0))
+        return loss, {"actor_loss": loss, "entropy": -batch.mean(log_pi)}
+
+    def temperature_loss(self, params: Params, entropy: Tensor) -> tuple[Tensor, Metrics]:
+        """Raises the temperature while the entropy is below its target, minus the number of action dimensions."""
+        return params["log"] * (entropy + self.data.actions.shape[1]), {}
+
+    def update(self, rows: Tensor, slots: Tensor, noise: Tensor) -> Metrics:
+        batch = Batch(*(torch.cat(parts) for parts in zip(self.batch(rows), self.buffer(slots), strict=True)))
+        temperature = self.temperature.log.exp().clamp(max=1)
+        critic_hidden = self.critics.gru.unroll(batch.hidden[:, 1], batch.states, batch.actions)  # a constant below
+        target = self.bellman_target(batch, critic_hidden, noise[0], temperature)
+        metrics = self.critic_adam.minimize(self.critic_loss, self.critics, batch, target)
+        metrics |= self.actor_adam.minimize(self.actor_loss, self.actor, batch, critic_hidden, noise[1], temperature)
+        self.temperature_adam.minimize(self.temperature_loss, self.temperature, metrics["entropy"])
+        for old, new in zip(self.target_critics.parameters(), self.critics.head.parameters(), strict=True):
+            old.add_(self.config.tau * (new - old))
+        return metrics | {"temperature": temperature}
+
+
+# ---------------------------------------------------- Rollouts ----------------------------------------------------
+
+
+def healthy_bounds(config: Config, data: "Data", envs: list[Any]) -> Tensor:
+    """[2, state]: a rollout goes on while its state lies strictly between these. The config's win over the task's."""
+    size, bounds = data.observations.shape[1], getattr(envs[0].unwrapped, "healthy_bounds", None) if envs else None
+    given = bounds is not None or config.healthy_low or config.healthy_high
+    require(
+        given or not data.terminals.any(),
+        "the data has terminals, so rollouts need to know where episodes end: set healthy_low and healthy_high",
+    )
+    if bounds is None or config.healthy_low or config.healthy_high:
+        bounds = config.healthy_low or [-math.inf] * size, config.healthy_high or [math.inf] * size
+    for name, bound in zip(("healthy_low", "healthy_high"), bounds, strict=True):
+        require(np.size(bound) == size, f"{name} has {np.size(bound)} numbers, but an observation has {size}")
+    low, high = limits = data.observations.new_tensor(np.array([np.ravel(bound) for bound in bounds]))
+    require(
+        (low < high).all(), f"healthy_low must be below healthy_high, but not so in entry {(low < high).int().argmin()}"
+    )
+    inside = ((low < data.observations) & (data.observations < high)).all(1).float().mean()
+    require(inside >= 0.5, f"only {inside:.0%} of the data's states lie between healthy_low and healthy_high")
+    return limits
+
+
+def uncertainty(variance: Tensor) -> Tensor:
+    """u [batch]: the largest norm of any member's standard deviations, from variances [models, batch, state + 1]."""
+    return variance.sum(-1).sqrt().amax(0)
+
+
+def adaptive_weight(config: Config, log_std: Tensor, mean: Tensor, variance: Tensor) -> Metrics:
+    """lambda and its parts, [batch], from the policy's log sd and the elites' outputs [elites, batch, state + 1]."""
+    epsilon = (MAX_LOG_STD - log_std.mean(-1)) / (MAX_LOG_STD - MIN_LOG_STD)
+    rho = mean.var(0, correction=0).sum(-1) / (variance.mean(0).sum(-1) + 1e-8)
+    omega = rho.clamp(max=1)
+    confidence = torch.ones_like(epsilon) if config.fix_epsilon else epsilon
+    coverage = torch.ones_like(omega) if config.fix_omega else omega if config.penalty == "paper" else 1 - omega
+    weight = torch.ones_like(omega) if config.penalty == "fixed" else 1 - confidence * coverage
+    return {"epsilon": epsilon, "rho": rho, "omega": omega, "lambda": weight.nan_to_num(1).clamp(0, 1)}
+
+
+class Rollouts:
+    """An epoch's rollouts, stepped side by side. One that has ended stands still, so that shapes stay fixed."""
+
+    def __init__(self, agent: Agent, bounds: Tensor) -> None:
+        self.agent, self.config, self.bounds = agent, agent.config, bounds
+        self.states = bounds.new_zeros(self.config.rollout_batch_size, bounds.shape[1])  # in the data's units
+        self.alive = bounds.new_ones(self.config.rollout_batch_size, dtype=torch.bool)
+        self.elites = bounds.new_zeros(self.config.rollout_batch_size, dtype=torch.long)
+        self.hidden = bounds.new_zeros(self.config.rollout_batch_size, 2, self.config.gru_dim)
+        self.actions = bounds.new_zeros(self.config.rollout_batch_size, agent.data.actions.shape[1])  # the previous
+
+        low, high = agent.data.observations.aminmax(dim=0)
+        margin, free = 0.05 * (high - low), bounds.isinf().all(0) & bounds.isfinite().any()  # such as NeoRL's x
+        self.floor = (low - margin).clamp(max=-100).masked_fill(free, -math.inf)
+        self.ceiling = (high + margin).clamp(min=100).masked_fill(free, math.inf)
+
+    def reset(self) -> None:
+        data = self.agent.data
+        rows = torch.randint(len(data.rewards), self.alive.shape, device=self.alive.device)
+        self.states.copy_(data.observations[rows])
+        self.alive.fill_(True)
+        self.elites.random_(self.agent.model.n_elites)
+        self.hidden.copy_(self.agent.history.hidden[rows])
+        self.actions.copy_(self.agent.previous_actions(rows))
+
+    def draw(self) -> tuple[Tensor, Tensor, Tensor]:
+        """A step's random numbers: noise for the context that epsilon sees, the action and the model's prediction."""
+        (n, state_dim), action_dim, device = self.states.shape, self.agent.data.actions.shape[1], self.states.device
+        context = torch.randn(n, self.config.context_dim, device=device)
+        return context, torch.randn(n, action_dim, device=device), torch.randn(n, state_dim + 1, device=device)
+
+    def step(self, context_noise: Tensor, action_noise: Tensor, model_noise: Tensor) -> Metrics:
+        """Advance in place. Each result has a row for every rollout, which counts only where it is `valid`."""
+        agent, config, (low, high) = self.agent, self.config, self.bounds
+        states, actor = agent.state_scaler(self.states), agent.actor.head
+        hidden = advance((agent.actor.gru, agent.critics.gru), self.hidden, states, self.actions)
+        context = actor.context(hidden[:, 0])
+        gaussian = actor.gaussian(context, states)
+        actions = sample(gaussian, action_noise)[0]
+
+        mean, log_variance = agent.model(self.states, agent.action_scaler.invert(actions))
+        variance, chosen = log_variance.exp(), (self.elites, torch.arange(len(states), device=states.device))
+        prediction = mean[chosen] + variance[chosen].sqrt() * model_noise
+        next_states, rewards = self.states + prediction[:, :-1], prediction[:, -1]
+        healthy = ((low < next_states) & (next_states < high)).all(1)
+
+        if config.penalty_context == "noisy":
+            gaussian = actor.gaussian(context + config.context_noise * context_noise, states)
+        elif config.penalty_context == "random":  # erf makes normal noise uniform in [-1, 1]
+            gaussian = actor.gaussian((context_noise / math.sqrt(2)).erf(), states)
+        terms = adaptive_weight(config, gaussian[1], mean[: agent.model.n_elites], variance[: agent.model.n_elites])
+        u = uncertainty(variance).clamp(max=config.max_uncertainty)
+        penalty = config.penalty_coef * terms["lambda"] * u
+        rewards = rewards - penalty
+
+        valid = self.alive & next_states.isfinite().all(1) & rewards.isfinite() & terms["rho"].isfinite()
+        self.states.copy_(next_states.clamp(self.floor, self.ceiling).where(valid[:, None], self.states))
+        self.alive.copy_(valid & healthy)
+        self.hidden.copy_(hidden.where(valid[:, None, None], self.hidden))
+        self.actions.copy_(actions.where(valid[:, None], self.actions))
+        rewards = rewards.clamp(*agent.reward_range).where(valid, 0)
+        return terms | {"rewards": rewards, "terminals": ~healthy, "valid": valid, "u": u, "penalty": penalty}
+
+    def generate(self, step: Callable[[], Metrics]) -> tuple[Batch, Metrics]:
+        """New entries for the buffer, and their metrics. `step` is `self.step` with its random numbers."""
+        self.reset()
+        size, hidden, states, actions = self.config.window_length, [], [self.states.clone()], [self.actions.clone()]
+        steps: list[Metrics] = []
+        while len(steps) < self.config.rollout_length and self.alive.any():
+            if len(steps) % size == 0:
+                hidden.append(self.hidden.clone())
+            steps.append(copy.deepcopy(step()))  # a CUDA graph overwrites its results
+            states.append(self.states.clone())
+            actions.append(self.actions.clone())
+        columns = {key: torch.stack([results[key] for results in steps], dim=1) for key in steps[0]}
+        valid = columns["valid"]  # [rollouts, steps]
+        require(valid.any(), "no prediction of the model is finite: the policy or the model has diverged")
+
+        logged = "u", "penalty", "rewards", "epsilon", "rho", "omega", "lambda"
+        metrics = {f"rollout_{key}": columns[key][valid].double().mean() for key in logged}
+        metrics["rollout_steps"] = valid.sum() / len(valid)
+        for key in "epsilon", "omega", "penalty":
+            metrics[f"{key}_by_step"] = (columns[key].where(valid, 0).sum(0) / valid.sum(0))[valid.any(0)]
+
+        def cut(x: Tensor, overlap: int = 0) -> Tensor:
+            """[rollouts, steps + overlap, ...] to consecutive windows, [rollouts, windows, size + overlap, ...]"""
+            padded = F.pad(x.movedim(1, -1).float(), (0, -len(steps) % size))
+            return padded.unfold(-1, size + overlap, size).movedim((-2, -1), (1, 2))
+
+        windows = Batch(
+            torch.stack(hidden, dim=1),
+            cut(self.agent.state_scaler(torch.stack(states, dim=1)), overlap=1),
+            cut(torch.stack(actions, dim=1), overlap=1),
+            *(cut(columns[key]) for key in ("rewards", "terminals", "valid")),
+        )
+        return Batch(*(column[valid[:, ::size]] for column in windows)), metrics
+
+
+# ------------------------------------- The harness: identical in every script -------------------------------------
+
+SCRIPTS = ("td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba")  # the sections that a config may have
+FORMAT = 1  # of checkpoint.pt and result.json
+SCRIPT_SHA256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+LIBRARIES = ("torch", "numpy", "gymnasium", "mujoco")  # whose versions a result records
+CHECKPOINT_SECONDS = 240  # leaves a minute for the update or evaluation under way
+# Settings that say where a run happens and how it is shown, not what it is. They stay out of its folder's digest.
+INCIDENTAL = "device threads compile existing log_freq name track project group dataset checkpoints_path load_model"
+INCIDENTAL += " model_cache"
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        sys.exit(f"error: {message}")
+
+
+@contextmanager
+def blame(subject: str, limit: int | None = None) -> Iterator[None]:
+    """The one handler of library errors. It wraps input and output only: a bug in the update keeps its traceback."""
+    try:
+        yield
+    except Exception as error:
+        sys.exit(f"error: {subject}: {(str(error) or type(error).__name__)[:limit]}")
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    return "".join(f"; did you mean {nearest}?" for nearest in difflib.get_close_matches(word, list(known), n=1))
+
+
+def derive_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
+
+
+def yaml_text(node: yaml.Node | None) -> Any:
+    """A YAML tree with its scalars as text, so that a setting's type decides what `007`, `no` and `1e6` mean."""
+    if node is None or node.tag.endswith(":null"):
+        return None
+    if isinstance(node, yaml.SequenceNode):
+        return [yaml_text(item) for item in node.value]
+    if not isinstance(node, yaml.MappingNode):
+        return node.value
+    keys = [key.value for key, _ in node.value]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(f"{repeated[0]} appears twice")
+    return {key.value: yaml_text(value) for key, value in node.value}
+
+
+def read_config(path: str) -> dict[str, Any]:
+    with blame(f"config {path}"), Path(path).expanduser().open("rb") as file:
+        top = yaml_text(yaml.compose(file)) or {}
+    require(isinstance(top, dict), f"config {path} must hold `setting: value` lines")
+    sections = {name: top.pop(name, None) or {} for name in dict.fromkeys(SCRIPTS + SECTIONS)}
+    for name, section in sections.items():
+        require(isinstance(section, dict), f"config {path}: the section {name} must hold `setting: value` lines")
+    return top | {key: value for name in SECTIONS for key, value in sections[name].items()}
+
+
+def decode(kind: type, text: Any) -> Any:
+    """Stricter than pyrallis, to which `flase` is true and 2.7 is a whole number."""
+    if kind is list:  # of numbers; a flag gives it as text, with or without brackets
+        return [decode(float, item) for item in (re.findall(r"[^][,\s]+", text) if isinstance(text, str) else text)]
+    if not isinstance(text, str):
+        raise ValueError("must be a single value")
+    if kind is str:
+        return text
+    with suppress(ValueError, yaml.YAMLError):
+        value = yaml.safe_load(text) if kind is bool else float(text.replace(".inf", "inf"))
+        if kind is float or (value in (True, False) if kind is bool else value.is_integer()):
+            return kind(value)
+    wording = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+    raise ValueError(f"must be {wording}, not {text!r}")
+
+
+def parse_config(argv: list[str] | None = None) -> Config:
+    """Later wins: the defaults; each config in turn, its top level and then its sections; the flags."""
+    files: dict[str, Any] = {}
+    words, flags, defaults = iter(sys.argv[1:] if argv is None else argv), {}, asdict(Config())
+    for word in words:
+        if word in ("-h", "--help"):
+            usage = "%(prog)s [--config FILE]... [--SETTING VALUE]...  (later configs win, then flags)"
+            pyrallis.argparsing.ArgumentParser(Config, usage=usage, description=__doc__).parse_args(["--help"])
+        flag, equals, text = word.partition("=")
+        text = text if equals else next(words, "--")
+        require(flag.startswith("--") and (equals or not text.startswith("--")), f"{word}: flags read --setting value")
+        if flag in ("--config", "--config_path"):
+            files |= read_config(text)
+        else:
+            flags[flag[2:]] = text
+    settings = {}
+    for key, text in (files | flags).items():
+        if key in IGNORED:
+            require(IGNORED[key] in (None, text), f"{key} does nothing here, so it can only be {IGNORED[key]}")
+            print(f"note: {key} has no effect here", file=sys.stderr)
+            continue
+        require(key in defaults, f"unknown setting {key}{suggest(key, [*defaults, *SCRIPTS, *SECTIONS, 'config'])}")
+        with blame(key):
+            settings[key] = defaults[key] if text is None else decode(type(defaults[key]), text)
+    config = pyrallis.decode(Config, settings)
+    for wording, holds, keys in RANGES:
+        for key in keys.split():
+            require(holds(getattr(config, key), config), f"{key} must be {wording}, not {getattr(config, key)!r}")
+    require(config.env or config.dataset, "nothing to train on: pass --config, --env or --dataset (see --help)")
+    return config
+
+
+def choose_device(config: Config) -> torch.device:
+    torch.set_num_threads(config.threads)
+    gpus = torch.cuda.device_count()
+    if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(config.device.partition(":")[2] or 0)
+    require(index < gpus, f"device {config.device} is not available: PyTorch sees {gpus} GPUs; try --device cpu")
+    with blame(f"device {config.device}"):
+        torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def set_precision(network: nn.Module, precision: str) -> None:
+    for module in network.modules():
+        if isinstance(module, MLP):
+            module.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def make_envs(config: Config) -> list[Any]:
+    """The environments that an evaluation steps side by side; none where `env` is empty."""
+    if not config.env:
+        return []
+    if config.env not in gym.registry:
+        sys.path.append(os.getcwd())  # where a user's own module is likeliest to be
+        with blame(f"env {config.env} is unknown to Gymnasium, and env_package {config.env_package} does not load"):
+            importlib.import_module(config.env_package)
+    require(config.env in gym.registry, f"unknown env {config.env}{suggest(config.env, gym.registry)}")
+    with blame(f"env {config.env}"):
+        envs = [gym.make(config.env) for _ in range(min(config.n_episodes, 25))]
+    for what, space in ("observations", envs[0].observation_space), ("actions", envs[0].action_space):
+        require(isinstance(space, gym.spaces.Box), f"{config.env} has {type(space).__name__} {what}; only Box works")
+    return envs
+
+
+@dataclass
+class Data:
+    """Transitions in the file's order and units, on the training device."""
+
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_observations: Tensor
+    terminals: Tensor
+    ends: Tensor  # whether the row is its episode's last
+    action_low: Tensor
+    action_high: Tensor
+    returns: np.ndarray  # of the whole episodes
+    sha256: str
+    origin: str
+
+
+def read_arrays(source: Any) -> dict[str, np.ndarray]:
+    """D4RL's arrays from an HDF5 file or a dictionary, checked, as float32 [rows, columns]."""
+    keys = ["observations", "actions", "rewards", "terminals"]
+    keys += [key for key in ("next_observations", "timeouts") if key in source]
+    if missing := [key for key in keys if not getattr(source.get(key), "shape", None)]:
+        raise ValueError(f"it has no array named {missing[0]}, among: {', '.join(list(source)[:12])}")
+    if len({len(source[key]) for key in keys}) > 1:
+        raise ValueError("its arrays differ in length: " + ", ".join(f"{key} {len(source[key])}" for key in keys))
+    if not len(source["rewards"]):
+        raise ValueError("it has no rows")
+    needed = 8 * sum(math.prod(source[key].shape) for key in keys)  # float32, and one copy while loading
+    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise ValueError(f"its arrays need {needed / 1e9:,.0f} GB of memory; this machine has {memory / 1e9:.0f}")
+    arrays = {}
+    for key in keys:
+        if source[key].dtype.kind not in "biuf":
+            raise ValueError(f"{key} must hold numbers, not {source[key].dtype}")
+        arrays[key] = array = np.asarray(source[key][:], np.float32).reshape(len(source[key]), -1)
+        if not (finite := np.isfinite(array).all(1)).all():
+            raise ValueError(f"{key} has NaN or infinity in row {finite.argmin()}")
+        width = arrays["observations"].shape[1] if key == "next_observations" else 1
+        if key not in ("observations", "actions") and array.shape[1] != width:
+            raise ValueError(f"{key} has {array.shape[1]} columns, not {width}")
+    return arrays
+
+
+def find_episodes(arrays: dict[str, np.ndarray], limit: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows end an episode, and the returns of the whole episodes (of the only one, if that is cut short)."""
+    terminals, stored_next = arrays["terminals"][:, 0] != 0, arrays.get("next_observations")
+    ends = terminals.copy()
+    if "timeouts" in arrays:
+        timeouts = arrays["timeouts"][:, 0] != 0
+        # AntMaze's terminals come in runs, for as long as the ant is near the goal, and end no episode.
+        in_runs = stored_next is None and 2 * (terminals[1:] & terminals[:-1]).sum() >= terminals.sum()
+        ends = timeouts if in_runs and timeouts.any() else ends | timeouts
+    elif stored_next is not None:
+        ends[:-1] |= (stored_next[:-1] != arrays["observations"][1:]).any(1)
+    elif limit:
+        for start, stop in pairwise([0, *(np.flatnonzero(terminals) + 1), len(ends)]):
+            ends[start + limit - 1 : stop : limit] = True
+    else:
+        print("note: with no timeouts, next_observations or step limit, only terminals end episodes", file=sys.stderr)
+    episode, starts = ends.cumsum() - ends, np.flatnonzero(np.r_[True, ends[:-1]])
+    ends[-1] |= len(ends) - starts[-1] == limit or len(starts) == 1
+    passed = terminals.cumsum() - terminals  # as in the simulator, a return stops at the episode's first terminal
+    returns = np.bincount(episode, arrays["rewards"][:, 0] * (passed == passed[starts][episode]))
+    return np.r_[ends[:-1], True], returns[: ends.sum()]
+
+
+def action_bounds(arrays: dict[str, np.ndarray], env: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The environment's bounds where it has them, else the data's range. Checks that the two belong together."""
+    actions = arrays["actions"]
+    low, high = actions.min(0), actions.max(0)
+    if env is None:
+        return low, high
+    for key, space in ("observations", env.observation_space), ("actions", env.action_space):
+        if arrays[key].shape[1] != space.low.size:
+            raise ValueError(f"its {key} have size {arrays[key].shape[1]}, but {env.spec.id}'s have {space.low.size}")
+    bounds = env.action_space.low.ravel().astype(np.float32), env.action_space.high.ravel().astype(np.float32)
+    low, high = np.where(np.isfinite(bounds), bounds, (low, high))
+    if len(far := np.argwhere(np.abs(actions - actions.clip(low, high)) > (high - low) / 4)):
+        row, i = far[0]
+        raise ValueError(f"actions has {actions[row, i]:g} in row {row}, far outside [{low[i]:g}, {high[i]:g}]")
+    return low, high
+
+
+def load_data(config: Config, envs: list[Any], device: torch.device) -> Data:
+    env = envs[0] if envs else None
+    require(config.dataset or hasattr(envs[0].unwrapped, "get_dataset"), f"{config.env} has no data: pass --dataset")
+    with blame(f"dataset {config.dataset or config.env}"), ExitStack() as stack:
+        if config.dataset:
+            Path(config.dataset).expanduser().open("rb").close()  # says more plainly than HDF5 what is wrong
+            require(h5py.is_hdf5(Path(config.dataset).expanduser()), f"dataset {config.dataset} is not an HDF5 file")
+            source, origin = stack.enter_context(h5py.File(Path(config.dataset).expanduser())), "not recorded"
+        else:
+            source, origin = envs[0].unwrapped.get_dataset(), "the task's own"
+        recorded = np.asarray(source.get("metadata/origin", origin)).item()
+        origin = recorded.decode(errors="replace") if isinstance(recorded, bytes) else str(recorded)
+        arrays = read_arrays(source)
+        low, high = action_bounds(arrays, env)
+        ends, returns = find_episodes(arrays, env.spec.max_episode_steps if env else None)
+
+        observations, terminals = arrays["observations"], arrays["terminals"][:, 0] != 0
+        columns = [observations, arrays["actions"].clip(low, high), arrays["rewards"][:, 0]]
+        if "next_observations" in arrays:
+            columns += [arrays["next_observations"], terminals, ends]
+        else:  # The next state is the next row. An episode's last row has none, and stays only if it needs none.
+            keep = terminals | ~ends
+            columns += [observations[np.arange(len(ends)) + ~ends], terminals, ends | np.r_[~keep[1:], True]]
+            columns = [column[keep] for column in columns]
+            require(keep.any(), f"dataset {config.dataset or config.env} has no row with a next state")
+        digest = hashlib.sha256(repr([column.shape for column in columns]).encode())
+        for column in columns:
+            digest.update(np.ascontiguousarray(column).data)
+        fields: list[Any] = [torch.from_numpy(array).to(device) for array in (*columns, low, high)]
+    fields += [returns, digest.hexdigest(), origin]
+    return Data(*fields)
+
+
+@torch.no_grad()
+def evaluate(policy: Policy, envs: list[Any], config: Config) -> float:
+    """The mean return. Every evaluation of a run has the same starts, and none draws from training's generators."""
+    seeds = [derive_seed(config.seed, "episode", episode) for episode in range(config.n_episodes)]
+    space, total = envs[0].action_space, 0.0
+    with tqdm(total=len(seeds), desc="evaluating", unit="episode", leave=False, delay=3, disable=None) as bar:
+        for first in range(0, len(seeds), len(envs)):
+            starts = [env.reset(seed=seed)[0].ravel() for env, seed in zip(envs, seeds[first:], strict=False)]
+            observations, memory = np.array(starts, np.float32), torch.zeros(len(starts), policy.memory_size)
+            running = list(range(len(starts)))
+            while running:
+                actions, memory = policy(torch.from_numpy(observations), memory)
+                actions = actions.numpy().reshape(-1, *space.shape).astype(space.dtype).clip(space.low, space.high)
+                for i in running.copy():
+                    observation, reward, terminated, truncated, _ = envs[i].step(actions[i])
+                    observations[i], total = observation.ravel(), total + float(reward)
+                    if terminated or truncated:
+                        running.remove(i)
+                        bar.update()
+    return total / len(seeds)
+
+
+def export(policy: Policy, observation_size: int) -> bytes:
+    example = [torch.zeros(2, size) for size in (observation_size, policy.memory_size) if size]
+    batch, archive = torch.export.Dim("batch"), io.BytesIO()
+    torch.export.save(torch.export.export(policy, (*example,), dynamic_shapes=[{0: batch}] * len(example)), archive)
+    return archive.getvalue()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """After a kill or a full disk, `path` holds the old content or the new."""
+    partial = Path(f"{path}.part")
+    with blame(f"cannot write {path}"), ExitStack() as stack:
+        stack.callback(partial.unlink, missing_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
+    """A checkpoint or a result.json, if it is whole and for this script to read."""
+    require(path.exists(), f"{path} does not exist")
+    with blame(f"{path} is damaged, or is not a file that a run wrote"):
+        if path.suffix == ".json":
+            record = json.loads(path.read_bytes())
+        else:
+            with zipfile.ZipFile(path) as archive:
+                require(not archive.testzip(), f"{path} is damaged: a checksum does not match")
+            objects = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            require(not objects, f"{path} is not a file that a run wrote: it holds Python objects, {objects}")
+            record = torch.load(path, map_location="cpu", weights_only=True)
+        require(record["format"] <= FORMAT, f"{path} has format {record['format']}, newer than this script's {FORMAT}")
+        require(record["algorithm"] == algorithm, f"{path} is from {record['algorithm']}, not {algorithm}")
+    return record
+
+
+def cuda_graph(step: Callable[[], Metrics]) -> Callable[[], Metrics]:
+    """Record `step`'s kernels once, to replay them without Python. Each replay draws fresh random numbers."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):  # libraries set themselves up in a stream's first calls, which cannot be recorded
+        for _ in range(3):
+            step()
+    with torch.cuda.graph(graph, stream=stream):
+        metrics = step()
+
+    def replay() -> Metrics:
+        graph.replay()
+        return metrics  # the same tensors, overwritten
+
+    return replay
+
+
+def run_folder(config: Config, *sources: object) -> Path:
+    """The same command finds the same folder, on any node and in any release; other data or settings never do."""
+    defaults = {key: value for key, value in asdict(Config()).items() if key not in INCIDENTAL.split()}
+    changed = {key: getattr(config, key) for key, default in defaults.items() if getattr(config, key) != default}
+    digest = hashlib.sha256(json.dumps([ALGORITHM, sources, changed], sort_keys=True).encode()).hexdigest()[:10]
+    name = f"{config.name or Path(__file__).stem}-{config.env or 'noenv'}-seed{config.seed}-{digest}"
+    return Path(config.checkpoints_path).expanduser() / re.sub(r"[^\w.+-]", "_", name)
+
+
+def claim(folder: Path, restart: bool, cleanup: ExitStack) -> None:
+    with blame(f"cannot write to the run folder {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            cleanup.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+        except filelock.Timeout:
+            sys.exit(f"error: another process is running in {folder}")
+        if restart and any(folder.glob("[!.]*")):
+            aside = next(path for n in count(1) if not (path := Path(f"{folder}.old{n}")).exists())
+            print(f"Moved the earlier run to {folder.rename(aside)}")
+            claim(folder, False, cleanup)
+
+
+@dataclass
+class Progress:
+    """What a checkpoint keeps beside the agent and the random generator."""
+
+    precision: str
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    step: int = 0
+    first_step: int = 0  # above 0 after load_model
+    wall_seconds: float = 0.0
+    latest: dict[str, Any] = field(default_factory=dict)  # the metrics as last read back
+    log: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
+
+
+class Run:
+    """A run folder and the schedule around the updates: resuming, logging, evaluating, saving and stopping."""
+
+    def __init__(self, config: Config, data: Data, agent: Agent, envs: list[Any], cleanup: ExitStack) -> None:
+        self.config, self.data, self.agent, self.envs, self.device = config, data, agent, envs, data.rewards.device
+        self.cleanup, self.signal, self.interruptible = cleanup, 0, False
+        self.metrics: Metrics = {}  # the newest value of each, still on the device
+        self.header = {"format": FORMAT, "algorithm": ALGORITHM, "seed": config.seed, "script_sha256": SCRIPT_SHA256}
+        self.progress = Progress(config.precision.replace("auto", "bf16" if has_bf16(self.device) else "fp32"))
+        self.folder = run_folder(config, data.sha256)
+        torch.manual_seed(derive_seed(config.seed, "training"))
+        if config.load_model:
+            source = Path(config.load_model).expanduser()
+            source = source / "checkpoint.pt" if source.is_dir() else source
+            loaded = self.restore(read_record(source), source)
+            self.progress.step = self.progress.first_step = loaded.step
+            self.folder = run_folder(config, data.sha256, loaded.id, loaded.step)
+
+        claim(self.folder, config.existing == "restart", cleanup)
+        result, checkpoint = self.folder / "result.json", self.folder / "checkpoint.pt"
+        self.result = read_record(result) if result.exists() else {}
+        if earlier := self.result or (checkpoint.exists() and read_record(checkpoint)):
+            require(
+                earlier.get("script_sha256") == SCRIPT_SHA256 or config.existing == "resume",
+                f"this script has changed since it wrote {self.folder}. Pass --existing resume to go on with that run, "
+                "or --existing restart to move it aside and start again.",
+            )
+            self.progress = Progress(earlier["precision"]) if self.result else self.restore(earlier, checkpoint)
+            print("This run has finished." if self.result else f"Resuming after update {self.progress.step:,}.")
+        set_precision(agent, self.progress.precision)
+        self.started = time.time() - self.progress.wall_seconds
+        self.last_step = self.progress.first_step + config.max_timesteps
+        print(f"Data: {len(data.rewards):,} transitions, {len(data.returns):,} episodes, ", end="")
+        print(f"mean {self.describe(data.returns.mean())}\nOrigin: {data.origin}")
+        print(f"Device: {self.device}, precision {self.progress.precision}\nRun folder: {self.folder}", flush=True)
+        if not self.result:
+            self.start()
+
+    def score(self, total_reward: float | None) -> float | None:
+        if total_reward is None or not (self.envs and hasattr(self.envs[0].unwrapped, "get_normalized_score")):
+            return None
+        return 100 * float(self.envs[0].unwrapped.get_normalized_score(total_reward))
+
+    def describe(self, total_reward: float) -> str:
+        score = self.score(total_reward)
+        return f"return {total_reward:.1f}" if score is None else f"score {score:.1f} (return {total_reward:.1f})"
+
+    def snapshot(self) -> dict[str, Any]:
+        self.progress.wall_seconds = time.time() - self.started
+        rng = {self.device.type: (torch.cuda if self.device.type == "cuda" else torch).get_rng_state()}
+        return self.header | {"agent": self.agent.state_dict(), "rng": rng, "progress": vars(self.progress)}
+
+    def restore(self, snapshot: dict[str, Any], source: object = "the snapshot") -> Progress:
+        with blame(f"{source} does not fit these settings and data", limit=250):
+            self.agent.load_state_dict(snapshot["agent"])
+            progress = Progress(**snapshot["progress"])
+            torch.manual_seed(derive_seed(self.config.seed, progress.step))  # for another seed or kind of device
+            if snapshot["seed"] == self.config.seed and self.device.type in snapshot["rng"]:
+                (torch.cuda if self.device.type == "cuda" else torch).set_rng_state(snapshot["rng"][self.device.type])
+        return progress
+
+    def save(self) -> None:
+        """Write the checkpoint, and exit if a signal has asked for that."""
+        self.read_metrics()
+        torch.save(self.snapshot(), archive := io.BytesIO())
+        write_whole(self.folder / "checkpoint.pt", archive.getvalue())
+        self.saved = time.time()
+        if self.signal:
+            tqdm.write(f"Saved after update {self.progress.step:,}. The same command resumes.", file=sys.stderr)
+            sys.exit(128 + self.signal)
+
+    def on_signal(self, number: int, frame: object) -> None:
+        self.signal, at_once, self.interruptible = number, self.interruptible, False
+        if at_once:
+            raise KeyboardInterrupt
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """A block that leaves no trace on training. A signal cuts it short, whereas it waits for an update."""
+        before = self.snapshot() | {"agent": copy.deepcopy(self.agent.state_dict())}
+        with suppress(KeyboardInterrupt):
+            self.interruptible = True
+            yield
+            self.interruptible = False
+        self.restore(before)
+        if self.signal:
+            self.save()
+        self.timed_from = self.progress.step, time.perf_counter()
+
+    def prepare(self, function: Callable[..., Metrics], draw: Callable, **options: Any) -> Callable[[], Metrics]:
+        """`function(*draw(), **options)` as one compiled graph, and one CUDA graph. The warm-up is undone."""
+        if self.compiles:
+            function = torch.compile(function, fullgraph=True, dynamic=False)
+
+        def step() -> Metrics:
+            return function(*draw(), **options)
+
+        self.bar.set_postfix_str("warming up; compiling can take a minute")
+        with self.aside():
+            step()
+            replay = cuda_graph(step) if self.config.compile and self.device.type == "cuda" else step
+        self.bar.set_postfix_str("", refresh=False)
+        return replay
+
+    def accelerate(self, update: Callable[..., Metrics], draw: Callable[[], Any]) -> Callable[..., None]:
+        """The update, prepared once for each choice of its options, with its metrics kept for the log."""
+        prepared = cache(lambda **options: self.prepare(update, draw, **options))
+        return lambda **options: self.metrics.update(prepared(**options)())
+
+    def read_metrics(self) -> None:
+        """Where training waits for the device, and where it stops if it has blown up."""
+        tensors = self.metrics | self.agent.state_dict()
+        finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist()
+        if not all(finite):
+            what = f"{list(tensors)[finite.index(False)]} is not finite after update {self.progress.step:,}"
+            sys.exit(f"error: {what}. The run stops; its last good checkpoint, if it has one, stays in {self.folder}")
+        self.progress.latest |= {key: value.tolist() for key, value in self.metrics.items()}
+        if updates := self.progress.step - self.timed_from[0]:
+            self.progress.latest["steps_per_second"] = updates / (time.perf_counter() - self.timed_from[1])
+        self.timed_from = self.progress.step, time.perf_counter()
+
+    def cpu_policy(self) -> Policy:
+        policy = copy.deepcopy(self.agent.policy()).cpu()
+        set_precision(policy, "fp32")
+        return policy
+
+    def report(self) -> None:
+        """Log, evaluate and save, where the step calls for it."""
+        step, log = self.progress.step, self.progress.log
+        new = step > (log[-1]["step"] if log else self.progress.first_step)
+        evaluation = new and (step % self.config.eval_freq == 0 or step == self.last_step)
+        if (evaluation or (new and step % self.config.log_freq == 0)) and not self.signal:
+            self.read_metrics()
+            row = {"step": step, **self.progress.latest}
+            if evaluation and self.envs:
+                with self.aside():
+                    row["eval_return"] = evaluate(self.cpu_policy(), self.envs, self.config)
+                if (score := self.score(row["eval_return"])) is not None:
+                    row["d4rl_normalized_score"] = score
+                self.bar.set_postfix_str(self.describe(row["eval_return"]))
+            log.append(row)
+            with blame(f"cannot write to {self.folder}"), (self.folder / "metrics.jsonl").open("a") as file:
+                print(json.dumps(row), file=file)
+            if self.config.track:
+                self.tracker.log(dict(row), step=step, commit=True)
+        if evaluation or self.signal or time.time() - self.saved > CHECKPOINT_SECONDS:
+            self.save()
+            self.timed_from = step, time.perf_counter()
+
+    def start(self) -> None:
+        config, progress, cleanup = self.config, self.progress, self.cleanup
+        settings = asdict(config) | {"existing": "auto"}  # reusing the file must not restart the run
+        write_whole(self.folder / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+        # Lines written after the checkpoint go: their updates will be made again.
+        write_whole(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in progress.log).encode())
+        if config.track:
+            with blame("wandb"):
+                names = {"project": config.project, "group": config.group or None, "name": self.folder.name}
+                names |= {"id": progress.id, "resume": "allow", "dir": str(self.folder)}
+                self.tracker = cleanup.enter_context(importlib.import_module("wandb").init(**names, config=settings))
+        compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+        headers = Path(sysconfig.get_path("include"), "Python.h")
+        self.compiles = config.compile and shutil.which(compiler) and headers.exists()
+        if config.compile and not self.compiles:
+            print(f"note: no C++ compiler ({compiler}) or no Python.h, so the update runs uncompiled", file=sys.stderr)
+        for number in signal.SIGINT, signal.SIGTERM:
+            cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
+        torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which slow a CPU
+        cleanup.callback(torch.set_flush_denormal, False)
+        if platform.libc_ver()[0] == "glibc":  # keep freed memory, or each update faults its tensors' pages in anew
+            for option, value in (-1, 2**30), (-4, 0):  # M_TRIM_THRESHOLD, M_MMAP_MAX
+                ctypes.CDLL(None).mallopt(option, value)
+        self.saved, self.timed_from = time.time(), (progress.step, time.perf_counter())
+
+    def show(self, **options: Any) -> tqdm:
+        """A progress bar, which writes seldom into a job's log."""
+        self.bar = tqdm(mininterval=0.5 if sys.stderr.isatty() else 30, miniters=1, **options)
+        return self.bar
+
+    def steps(self) -> Iterator[int]:
+        """The numbers of the updates still to make. After the last, it writes the policy and the result."""
+        if not self.result:
+            done = self.progress.step
+            with self.show(total=self.last_step, initial=done, unit="update"):
+                self.report()  # a signal may have cut this step's evaluation short
+                for step in range(done + 1, self.last_step + 1):
+                    yield step
+                    self.progress.step = step
+                    self.bar.update()
+                    self.report()
+            self.finish()
+        if self.result["final_return"] is not None:
+            print(f"Final {self.describe(self.result['final_return'])}, the mean of the last evaluations (at most 10)")
+            print(f"Data's {self.describe(self.result['dataset_return'])}")
+        print(f"Policy: {self.folder / 'policy.pt2'}")
+
+    def finish(self) -> None:
+        write_whole(self.folder / "policy.pt2", export(self.cpu_policy(), self.data.observations.shape[1]))
+        returns = [row["eval_return"] for row in self.progress.log if "eval_return" in row][-10:]
+        final, dataset_return = float(np.mean(returns)) if returns else None, float(self.data.returns.mean())
+        versions = {name: sys.modules[name].__version__ for name in LIBRARIES if sys.modules.get(name)}
+        self.result = self.header | {
+            "env": self.config.env,
+            "steps": self.progress.step,
+            "final_return": final,
+            "final_score": self.score(final),
+            "last_evaluation": self.progress.log[-1],
+            "dataset_return": dataset_return,
+            "dataset_score": self.score(dataset_return),
+            "dataset_sha256": self.data.sha256,
+            "dataset_origin": self.data.origin,
+            "versions": {"python": platform.python_version(), **versions},
+            "device": torch.cuda.get_device_name() if self.device.type == "cuda" else "cpu",
+            "precision": self.progress.precision,
+            "wall_seconds": time.time() - self.started,
+        }
+        write_whole(self.folder / "result.json", (json.dumps(self.result, indent=2) + "\n").encode())
+
+
+# ------------------------------------------------------ Main ------------------------------------------------------
+
+
+def cache_entry(config: Config, data: Data, seed: int, precision: str) -> Path:
+    """Named by all that the fit depends on, so that runs which differ in anything else share one."""
+    settings, defaults = asdict(config), asdict(Config())
+    own = [key for key in settings if key.startswith("model_") and key not in ("model_seed", "model_cache")]
+    changed = {key: settings[key] for key in own if settings[key] != defaults[key]}
+    identity = json.dumps([data.sha256, seed, precision, config.n_models, changed], sort_keys=True)
+    return Path(config.model_cache).expanduser() / f"dynamics-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.pt"
+
+
+def train_model(run: Run, fit: Fit, path: Path, step: int) -> None:
+    """Go on from `step` to the fit's end, saving to the cache by the clock and on a signal."""
+
+    def save(step: int, done: bool) -> float:
+        header = {"format": FORMAT, "algorithm": "dynamics", "script_sha256": SCRIPT_SHA256, "step": step, "done": done}
+        torch.save(header | {"state": (fit.result() if done else fit).state_dict()}, archive := io.BytesIO())
+        write_whole(path, archive.getvalue())
+        return time.time()
+
+    most = run.config.model_max_passes * fit.steps_per_pass
+    with run.show(total=most, initial=step, desc="fitting the model", unit="step") as bar:
+        before = copy.deepcopy(fit.state_dict())
+        train = run.prepare(fit.step, lambda: (fit.rows,))
+        fit.load_state_dict(before)
+        saved, done = time.time(), False
+        while not done:
+            for rows in fit.batches()[step % fit.steps_per_pass :]:
+                if run.signal or time.time() - saved > CHECKPOINT_SECONDS:
+                    saved = save(step, done=False)
+                if run.signal:
+                    run.save()
+                fit.rows.copy_(rows)
+                train()
+                step += 1
+                bar.update()
+            done = fit.end_pass()
+            bar.set_postfix_str(f"pass {fit.model.passes}, holdout error {fit.model.errors.mean():.3g}", refresh=False)
+        bar.total = step
+    save(step, done=True)
+
+
+def fit_model(run: Run) -> None:
+    """Give the agent its model: from the cache, or by starting or resuming the fit."""
+    config, model = run.config, run.agent.model
+    seed = config.seed if config.model_seed < 0 else config.model_seed
+    path = cache_entry(config, run.data, seed, run.progress.precision)
+    with ExitStack() as stack:
+        with blame(f"cannot write to the model_cache {path.parent}"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            print(f"Model: {path} (one job at a time fits it; others wait here)", flush=True)
+            with run.aside():  # so that a signal ends the wait
+                stack.enter_context(filelock.FileLock(f"{path}.lock"))
+
+        fit, step, done = Fit(config, run.data, model, seed), 0, False
+        if path.exists():
+            try:
+                entry = read_record(path, "dynamics")
+                with blame(f"{path} does not fit this model", limit=250):
+                    (fit.model if entry["done"] else fit).load_state_dict(entry["state"])
+                    step, done = entry["step"], entry["done"]
+                print("Found the model fitted." if done else f"Resuming the fit after step {step:,}.")
+                if entry.get("script_sha256") != SCRIPT_SHA256:
+                    print("note: another script wrote that file; delete it if the fit's code differs", file=sys.stderr)
+            except SystemExit as refusal:
+                reason, kept = str(refusal).removeprefix("error: "), path.replace(path.with_suffix(".unreadable"))
+                print(f"note: {reason}\nIt is now {kept}, and the model is fitted anew.", file=sys.stderr)
+                fit = Fit(config, run.data, model, seed)
+        if not done:
+            train_model(run, fit, path, step)
+    model.load_state_dict(fit.model.state_dict())
+    print(f"The elites' holdout error is {model.errors[: model.n_elites].mean():.3g} after {model.passes} passes.")
+
+
+def main(argv: list[str] | None = None) -> None:
+    config = parse_config(argv)
+    device = choose_device(config)
+    envs = make_envs(config)
+    data = load_data(config, envs, device)
+    require(len(known_transitions(data)) >= 5, "too few rows: the model needs at least 5, to hold a fifth of them out")
+    bounds = healthy_bounds(config, data, envs)
+    agent = Agent(config, data)
+    rollouts = Rollouts(agent, bounds)
+    if agent.history.ends.float().mean() > 0.5:
+        print("note: most rows do not lead on to the next row, so the data has little history", file=sys.stderr)
+
+    with ExitStack() as cleanup:
+        run = Run(config, data, agent, envs, cleanup)
+        if not (run.result or agent.model.passes):
+            fit_model(run)
+        update = run.accelerate(agent.update, agent.draw)
+        prepare_rollouts = cache(lambda: run.prepare(rollouts.step, rollouts.draw))
+        for step in run.steps():  # logs, evaluates and saves between the updates
+            agent.history.refresh_if_due(agent, step)
+            if (step - 1) % config.rollout_freq == 0 and agent.buffer.step < step:
+                rollout_step = prepare_rollouts()
+                with run.aside():  # a signal need not wait for the rollouts: they follow from the seed and the step
+                    torch.manual_seed(derive_seed(config.seed, "rollouts", step))
+                    batch, metrics = rollouts.generate(rollout_step)
+                agent.buffer.add(batch, step)
+                run.metrics |= metrics | {"model_error": agent.model.errors[: agent.model.n_elites].mean()}
+            if config.policy_lr_decay:
+                agent.actor_adam.lr.fill_(config.policy_lr * (1 + math.cos(math.pi * (step - 1) / run.last_step)) / 2)
+            update()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training starts, Ctrl-C has nothing to save
+    main()

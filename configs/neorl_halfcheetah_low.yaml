@@ -1,0 +1,4 @@
+env: neorl-halfcheetah-low-v3
+
+moba:
+  penalty_coef: 2

@@ -1,0 +1,7 @@
+env: neorl-halfcheetah-medium-v3
+
+mopo:
+  penalty_coef: 2
+
+moba:
+  penalty_coef: 2

@@ -1,0 +1,4 @@
+env: walker2d-random-v2
+
+mopo:
+  rollout_length: 1

@@ -1,0 +1,89 @@
+"""Turn a Minari dataset, a NeoRL file or an .npz of transitions into an HDF5 file in D4RL's layout.
+
+    python tools/convert.py mujoco/hopper/medium-v0 --output data/hopper.hdf5
+    python tools/convert.py Hopper-v3-low-1000-train-noise.npz --env neorl-hopper-low-v3 --output data/low.hdf5
+    python tools/convert.py mine.npz --output data/mine.hdf5
+
+A Minari dataset is its folder, or the id of one that is already downloaded. It needs the `minari` package.
+"""
+
+import argparse
+import importlib
+import shlex
+from pathlib import Path
+
+import numpy as np
+from common import add_output_options, blame, check_output, make_env, new_hdf5
+
+from offline_tasks import formats
+
+Found = tuple[formats.Arrays, str, str]  # the arrays, what they were, and the environment that they belong to
+
+
+def read_minari(source: str) -> Found:
+    folder = Path(source).expanduser()
+    folder = folder / "data" if (folder / "data").is_dir() else folder
+    with blame(f"{source} is no .npz file, and reading it as a Minari dataset needs pip install 'minari[hdf5]' pillow"):
+        minari = importlib.import_module("minari")
+    if (folder / "metadata.json").exists():
+        dataset = minari.MinariDataset(folder)
+    elif source in minari.list_local_datasets():
+        dataset = minari.load_dataset(source)
+    else:
+        raise ValueError(f"it is no .npz file, Minari folder or local Minari id; `minari download {source}` gets one")
+    env = dataset.env_spec.id if dataset.env_spec else ""
+    return formats.from_minari(dataset), f"Minari dataset {dataset.id}", env
+
+
+def read_npz(path: Path, env: str, env_package: str) -> Found:
+    source = formats.read_npz(path)
+    if {"next_obs", "index"} <= set(source):
+        task = make_env(env, env_package).unwrapped if env else None
+        if (bounds := getattr(task, "healthy_bounds", None)) is None:
+            raise ValueError("to tell falls from time limits, a NeoRL file needs its task: --env neorl-hopper-low-v3")
+        return formats.from_neorl(source, bounds), f"NeoRL file {path.name}", env
+    names, arrays = formats.source_names(source), formats.from_transitions(source)
+    print("Reading " + ", ".join(key if key == name else f"{name} as {key}" for key, name in names.items()))
+    if names["terminals"].startswith("done") and "timeouts" not in names:
+        print(f"note: every {names['terminals']} is taken as a true ending; add `timeouts` if some are time limits")
+    return arrays, f"transitions in {path.name}", env
+
+
+def summary(arrays: formats.Arrays) -> str:
+    actions, rewards = arrays["actions"], arrays["rewards"]
+    timeouts = f"{arrays['timeouts'].sum():,} timeouts" if "timeouts" in arrays else "no timeouts recorded"
+    lines = [
+        f"{len(rewards):,} rows, {arrays['terminals'].sum():,} terminals, {timeouts}",
+        f"observations of size {arrays['observations'].shape[1]}, "
+        + ("with next states" if "next_observations" in arrays else "without next states"),
+        f"actions of size {actions.shape[1]}, from {actions.min():.3g} to {actions.max():.3g}",
+        f"rewards from {rewards.min():.3g} to {rewards.max():.3g}",
+    ]
+    if "timeouts" in arrays and len(ends := np.flatnonzero(arrays["terminals"] | arrays["timeouts"])):
+        lines.append(f"{len(ends):,} episodes, mean return {rewards[: ends[-1] + 1].sum(dtype=float) / len(ends):.1f}")
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def main(argv: list[str] | None = None) -> None:
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter, allow_abbrev=False)
+    parser.add_argument("source", help="an .npz file, or a Minari dataset's folder or id")
+    parser.add_argument("--env", default="", help="a NeoRL file's task, whose bounds tell which endings are falls")
+    parser.add_argument("--env_package", default="offline_tasks", help="module to import when env is not registered")
+    add_output_options(parser)
+    args = parser.parse_args(argv)
+    output, path = check_output(parser, args), Path(args.source).expanduser()
+    if output.resolve().is_relative_to(path.resolve()):
+        parser.error("--output must lie outside the source")
+
+    with blame(f"cannot convert {args.source}"):
+        is_file = path.is_file() or path.suffix == ".npz"
+        arrays, origin, env = read_npz(path, args.env, args.env_package) if is_file else read_minari(args.source)
+    print(f"Found {origin}:{summary(arrays)}")
+    with blame(f"cannot write {output}"), new_hdf5(output) as file:
+        file.update(arrays | {"metadata/origin": f"converted from {origin}"})
+    print(f"Wrote {output}. Train with: {shlex.join(['--dataset', str(output), *(['--env', env] if env else [])])}")
+
+
+if __name__ == "__main__":
+    main()
