@@ -81,6 +81,14 @@ def random_arrays(rows=200):
     }
 
 
+def sequences():
+    """Random rows that follow on from each other, in episodes that end in terminals and in timeouts."""
+    arrays = random_arrays() | {"timeouts": np.arange(200) % 25 == 24}
+    follows = np.flatnonzero(~(arrays["terminals"] | arrays["timeouts"]))
+    arrays["next_observations"][follows] = arrays["observations"][follows + 1]
+    return arrays
+
+
 def checkpoint(folder):
     return torch.load(folder / "checkpoint.pt", weights_only=True)
 
@@ -188,3 +196,16 @@ def load_layers(networks, weights):
         for number, layer in enumerate([*network.hidden, network.output]):
             for name, parameter in layer.named_parameters():
                 parameter.copy_(torch.as_tensor(weights(number, name)))
+
+
+def fixed_model(agent, means, variances=(1e-12,) * 3):
+    """Have each member of the model predict one mean and one variance, for every output."""
+    outputs = torch.stack([torch.tensor(means), torch.tensor(variances).log()]).view(2, -1, 1, 1)
+    agent.model.forward = lambda states, actions: outputs.expand(-1, -1, len(states), states.shape[1] + 1).unbind()
+
+
+def roll_out(script, agent, high=np.inf):
+    """An epoch's entries for the buffer and its metrics, where a rollout ends at a state that reaches `high`."""
+    ones = torch.ones(agent.data.observations.shape[1])
+    rollouts = script.Rollouts(agent, torch.stack([-np.inf * ones, torch.tensor(high) * ones]))
+    return rollouts.generate(lambda: rollouts.step(*rollouts.draw()))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import td3_bc
 import torch
-from helpers import Counter, refusal
+from helpers import Counter, act, refusal
 from toy_tasks import HIGH, LIMIT, LOW
 
 
@@ -63,8 +63,9 @@ def test_snapshot_actions_are_sampled(record, tmp_path):
 def test_an_exported_policy(runner, record):
     path = runner.train() / "policy.pt2"
     data = record("--policy", path)[0]
-    expected = torch.export.load(path).module()(torch.tensor(data["observations"]))
-    np.testing.assert_allclose(data["actions"], expected, atol=1e-5)
+    first = np.roll(data["terminals"] | data["timeouts"], 1)  # a recurrent policy has no memory there
+    rows = np.flatnonzero(first)[1:] if runner.script.ALGORITHM == "moba" else slice(None)
+    np.testing.assert_allclose(data["actions"][rows], act(path, torch.tensor(data["observations"][rows])), atol=1e-5)
     noisy = record("--policy", path, "--noise", 5, "--overwrite")[0]["actions"]
     np.testing.assert_array_equal([noisy.min(0), noisy.max(0)], [LOW, HIGH])
     assert "observation size is 3, the environment's 11" in refusal(

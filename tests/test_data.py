@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import act, model_free, result, write_hdf5
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from toy_tasks import HIGH, LIMIT, LOW
 
@@ -89,6 +89,8 @@ def test_runs_of_terminals_keep_their_rewards_and_end_no_episode(runner):
 @given(st.lists(st.tuples(st.integers(1, LIMIT), st.booleans()), min_size=1, max_size=8), st.booleans(), st.booleans())
 def test_episodes_are_recovered_from_any_clues(script, episodes, has_timeouts, has_next):
     lengths = np.array([length if fell else LIMIT for length, fell in episodes])
+    instant_falls = (lengths[1:] == 1).sum()  # too many are AntMaze's form: terminals in runs, which end no episode
+    assume(has_next or not has_timeouts or not instant_falls or 2 * instant_falls < sum(fell for _, fell in episodes))
     rows = np.arange(lengths.sum(), dtype=np.float32)[:, None]
     ends, terminals = np.zeros((2, len(rows), 1), np.float32)
     ends[lengths.cumsum() - 1, 0], terminals[lengths.cumsum() - 1, 0] = 1, [fell for _, fell in episodes]

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import result, write_hdf5
+from helpers import having, result, write_hdf5
 
 from offline_tasks import download
 from offline_tasks.catalog import TASKS
@@ -57,6 +57,7 @@ def server(monkeypatch):
 def body(tmp_path):
     rng = np.random.default_rng(0)
     arrays = {"observations": rng.random((99, 11)), "actions": rng.random((99, 3)), "rewards": rng.random(99)}
+    arrays["observations"][:, :2] = 1.25, 0  # a hopper that stands
     arrays |= {"terminals": np.arange(99) % 9 == 8, "infos/qpos": np.zeros((99, 6)), "metadata/algorithm": "SAC"}
     return write_hdf5(tmp_path / "served.hdf5", arrays).read_bytes()
 
@@ -119,6 +120,7 @@ def test_the_variable_replaces_both_addresses(server, remote, monkeypatch):
 
 def test_a_script_trains_on_the_tasks_own_file(runner, server, remote, body, monkeypatch, capsys):
     task = {"env": "hopper-medium-v2", "env_package": "offline_tasks", "dataset": "", "max_timesteps": 2}
+    task |= having(runner.script, healthy_low="", healthy_high="")
     monkeypatch.setitem(TASKS, "hopper-medium-v2", dataclasses.replace(TASKS["hopper-medium-v2"], file=remote))
     assert server.url + BASE in runner.refuse(**task)
     server.answers[BASE] = answer(body)

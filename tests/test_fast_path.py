@@ -6,7 +6,17 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import assert_same_run, checkpoint, everything_on, having, make_agent, metrics, random_arrays, result
+from helpers import (
+    assert_same_run,
+    checkpoint,
+    everything_on,
+    having,
+    make_agent,
+    metrics,
+    model_based,
+    random_arrays,
+    result,
+)
 from torch._dynamo.utils import counters
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -38,13 +48,37 @@ def test_the_update_is_one_graph(script, extras):
     assert len(graphs) == 1
 
 
-def test_the_update_never_reads_back_to_the_host(script, extras):
+def to_meta(*holders):
     """The meta device holds no values, so a read fails, and so does a tensor left on the CPU."""
-    agent = make_agent(script, random_arrays(), **extras).to("meta")
-    for holder in agent.data, getattr(agent, "bootstrap", agent.data):
+    for holder in holders:
         vars(holder).update({key: value.to("meta") for key, value in vars(holder).items() if torch.is_tensor(value)})
+
+
+def test_the_update_never_reads_back_to_the_host(script, extras):
+    agent = make_agent(script, random_arrays(), **extras).to("meta")
+    to_meta(agent.data, getattr(agent, "bootstrap", agent.data))
     logged = agent.update(*agent.draw(), **everything_on(agent))
     assert {(value.device.type, value.ndim) for value in logged.values()} == {("meta", 0)}
+
+
+@model_based
+def test_the_fits_and_the_rollouts_steps_work_in_place_and_never_read_back(script, extras):
+    agent = make_agent(script, random_arrays(), **extras)
+    fit = script.Fit(agent.config, agent.data, agent.model, 0)
+    rollouts = script.Rollouts(agent, torch.tensor([[-9.0] * 5, [9.0] * 5]))
+
+    def addresses():
+        tensors = {key: value for key, value in vars(rollouts).items() if torch.is_tensor(value)}
+        return {key: value.data_ptr() for key, value in (fit.state_dict() | tensors).items()}
+
+    before = addresses()
+    fit.step(fit.rows)
+    fit.end_pass()
+    rollouts.generate(lambda: rollouts.step(*rollouts.draw()))
+    assert addresses() == before
+    to_meta(agent.to("meta").data, fit.to("meta"), rollouts)
+    fit.step(fit.rows)
+    assert {value.device.type for value in rollouts.step(*rollouts.draw()).values()} == {"meta"}
 
 
 def test_the_update_changes_state_only_in_place(script):

@@ -6,54 +6,17 @@ import os
 import pickle
 import resource
 import signal
-import time
-from contextlib import contextmanager
 
 import pytest
 import torch
 import toy_tasks
 from helpers import assert_same_run, checkpoint, contents, critic_weights, having, metrics, refusal, result
+from interruptions import before_update, cut_short, exit_code, wait_for
 
 
 @pytest.fixture
 def resampled(script):
     return having(script, bootstrap=True, bootstrap_resample_freq=5)
-
-
-class Killed(BaseException):
-    pass
-
-
-def kill(agent):
-    raise Killed
-
-
-@contextmanager
-def before_update(runner, step, action):
-    """Call `action(agent)` as update `step` begins."""
-    steps = runner.script.Run.steps
-
-    def spy(run):
-        for current in steps(run):
-            if current == step:
-                action(run.agent)
-            yield current
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner.script.Run, "steps", spy)
-        yield
-
-
-def cut_short(runner, step=7, **settings):
-    with before_update(runner, step, kill), pytest.raises(Killed):
-        runner.train(**settings)
-    return runner.folders()[0]
-
-
-def exit_code(runner, **settings):
-    with pytest.raises(SystemExit) as stop:
-        runner.train(**settings)
-    return stop.value.code
 
 
 @pytest.mark.parametrize("step", [3, 7, 9, 12])
@@ -93,18 +56,10 @@ def test_it_saves_by_the_clock_between_evaluations(runner, monkeypatch):
     assert checkpoint(cut_short(runner, 8, eval_freq=100))["progress"]["step"] == 7
 
 
-def wait_for(process, condition):
-    deadline = time.monotonic() + 600
-    while not condition():
-        assert process.poll() is None, process.stdout.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_sigkill_and_a_second_process(runner, tmp_path, compiled, resampled):
-    settings = resampled | {"max_timesteps": 1000 if compiled else 150, "eval_freq": 25, "log_freq": 5}
-    settings |= {"compile": compiled, "precision": "auto"}
+    settings = resampled | {"max_timesteps": 1000 if compiled else 100, "eval_freq": 25, "log_freq": 5}
+    settings |= {"compile": compiled, "precision": "auto"} | having(runner.script, rollout_freq=20)
     with runner.spawn(**settings) as process:
         try:
             wait_for(process, lambda: any(runner.runs.glob("*/checkpoint.pt")))
@@ -208,7 +163,7 @@ def test_no_code_runs_from_a_checkpoint(runner, tmp_path, save):
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(runner):
-    with before_update(runner, 7, lambda agent: agent.data.rewards.fill_(float("inf"))):
+    with before_update(runner, 7, lambda agent: agent.data.rewards.fill_(float("nan"))):
         assert " is not finite after update 8" in refusal(runner.train)
     (folder,) = runner.folders()
     assert checkpoint(folder)["progress"]["step"] == 4

@@ -65,7 +65,23 @@ class Matrices(gym.Env):
         return np.ones((3, 1), np.float32), 1.0, False, False, {}
 
 
-for task in Drift, DriftWithData, Signalling, DictObservations, Matrices:
+class HiddenWiring(gym.Env):
+    """Steer a point to 0. In half of the episodes the action is reversed, which no single observation shows."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.gain = self.np_random.uniform(-2, 2, 1), self.np_random.choice([0.5, -0.5])
+        return self.state, {}
+
+    def step(self, action):
+        self.state = self.state + self.gain * action
+        return self.state, -abs(self.state[0]), False, False, {}
+
+
+for task in Drift, DriftWithData, Signalling, DictObservations, Matrices, HiddenWiring:
     gym.register(f"{task.__name__}-v0", task, max_episode_steps=LIMIT)
 
 
