@@ -22,7 +22,9 @@ OPTIONAL = "next_observations", "timeouts"
 
 def read_npz(path: Path) -> Arrays:
     """The arrays that mean something here. No other is read, so one of Python objects does no harm."""
-    zipfile.ZipFile(path).close()  # NumPy would take any other file for a pickle
+    with path.open("rb") as raw:
+        if not zipfile.is_zipfile(raw):  # NumPy would take any other file for a pickle
+            raise ValueError("it is not a whole .npz file")
     known, arrays = {"index"}.union(*ALIASES.values()), {}
     with np.load(path, allow_pickle=False) as file:
         for name in known.intersection(file):
