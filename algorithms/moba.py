@@ -275,7 +275,8 @@ class Recurrent(nn.Module):
 
     def __init__(self, gru: GRU, head: nn.Module) -> None:
         super().__init__()
-        self.gru, self.head = gru, head
+        self.gru = gru
+        self.head: Any = head
 
     def forward(self, hidden: Tensor, states: Tensor, previous_actions: Tensor, *actions: Tensor) -> Any:
         return self.head(self.gru.unroll(hidden, states, previous_actions), states, *actions)
@@ -427,7 +428,8 @@ class Fit(nn.Module):
 
     def result(self) -> Dynamics:
         """The model with each member's best weights, and the best member first."""
-        self.model.errors, order = self.model.errors.sort(stable=True)
+        errors, order = self.model.errors.sort(stable=True)
+        self.model.errors.copy_(errors)
         for best, weights in zip(self.best.parameters(), self.model.stack.parameters(), strict=True):
             weights.copy_(best[order])
         return self.model

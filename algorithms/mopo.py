@@ -361,7 +361,8 @@ class Fit(nn.Module):
 
     def result(self) -> Dynamics:
         """The model with each member's best weights, and the best member first."""
-        self.model.errors, order = self.model.errors.sort(stable=True)
+        errors, order = self.model.errors.sort(stable=True)
+        self.model.errors.copy_(errors)
         for best, weights in zip(self.best.parameters(), self.model.stack.parameters(), strict=True):
             weights.copy_(best[order])
         return self.model
