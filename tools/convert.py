@@ -7,13 +7,12 @@
 A Minari dataset is its folder, or the id of one that is already downloaded. It needs the `minari` package.
 """
 
-import argparse
 import importlib
 import shlex
 from pathlib import Path
 
 import numpy as np
-from common import add_output_options, blame, check_output, make_env, new_hdf5
+from support.common import add_output_options, blame, check_output, make_env, new_hdf5, new_parser
 
 from offline_tasks import formats
 
@@ -65,8 +64,7 @@ def summary(arrays: formats.Arrays) -> str:
 
 
 def main(argv: list[str] | None = None) -> None:
-    formatter = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter, allow_abbrev=False)
+    parser = new_parser(__doc__)
     parser.add_argument("source", help="an .npz file, or a Minari dataset's folder or id")
     parser.add_argument("--env", default="", help="a NeoRL file's task, whose bounds tell which endings are falls")
     parser.add_argument("--env_package", default="offline_tasks", help="module to import when env is not registered")

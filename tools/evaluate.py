@@ -1,0 +1,103 @@
+"""Score a run's exported policy over fresh episodes, and record a video of the first.
+
+    python tools/evaluate.py runs/<run> --episodes 100
+    python tools/evaluate.py runs/<run> --video policy.mp4
+    python tools/evaluate.py policy.pt2 --env Pendulum-v1
+
+Loading a policy.pt2 can run code: load only files that you trust.
+"""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from support.common import blame, make_env, new_file, new_parser, positive, user_path
+from support.policies import Policy, load_policy
+from support.runs import read_run
+from tqdm import tqdm
+
+
+def play(env: Any, policy: Policy, seed: int, on_step: Callable[[], object] = lambda: None) -> float:
+    """One episode's return."""
+    observation, memory, total, ended, space = env.reset(seed=seed)[0], None, 0.0, False, env.action_space
+    while not ended:
+        on_step()
+        action, memory = policy(np.asarray(observation, np.float32).ravel(), memory)
+        action = action.reshape(space.shape).astype(space.dtype).clip(space.low, space.high)
+        observation, reward, terminated, truncated, _ = env.step(action)
+        total, ended = total + float(reward), terminated or truncated
+    return total
+
+
+def film(args: argparse.Namespace, policy: Policy, seed: int) -> None:
+    import imageio.v2 as imageio
+
+    with ExitStack() as stack:
+        env = stack.enter_context(make_env(args.env, args.env_package, render_mode="rgb_array"))
+        partial, rate = stack.enter_context(new_file(args.video)), env.metadata.get("render_fps", 30)
+        writer: Any = stack.enter_context(imageio.get_writer(partial, fps=rate, macro_block_size=2))
+        play(env, policy, seed, lambda: writer.append_data(env.render()))
+
+
+def describe(values: list[float]) -> str:
+    error = f" ± {np.std(values, ddof=1) / math.sqrt(len(values)):.2f}" if len(values) > 1 else ""
+    return f"{np.mean(values):.2f}{error}"
+
+
+def parse_args(argv: list[str] | None) -> argparse.Namespace:
+    parser = new_parser(__doc__)
+    parser.add_argument("run", type=user_path, help="a finished run's folder, or a policy.pt2")
+    parser.add_argument("--episodes", type=positive, default=100, help="how many to play (default: 100)")
+    parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same starts (default: 0)")
+    parser.add_argument("--env", default="", help="a Gymnasium environment (default: the run's)")
+    parser.add_argument("--env_package", default="", help="module to import when env is not registered")
+    parser.add_argument("--video", type=user_path, help="an .mp4 file to write")
+    args = parser.parse_args(argv)
+    if args.seed < 0:
+        parser.error("--seed must be at least 0")
+    if args.video and args.video.suffix != ".mp4":
+        parser.error("--video must end in .mp4")
+    if not args.run.exists():
+        parser.error(f"{args.run} does not exist")
+
+    args.policy, settings = args.run / "policy.pt2" if args.run.is_dir() else args.run, {}
+    if args.run.is_dir() or (args.run.parent / "result.json").exists():
+        with blame(f"run {args.policy.parent}"):
+            settings = read_run(args.policy.parent).settings
+    args.env = args.env or settings.get("env") or parser.error("the policy's environment is not known: pass --env")
+    args.env_package = args.env_package or settings.get("env_package", "offline_tasks")
+    return args
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = parse_args(argv)
+    if args.video and sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "egl")  # MuJoCo reads it when it is imported
+    rng = np.random.default_rng(args.seed)
+    seeds = rng.integers(2**32, size=args.episodes).tolist()
+    with blame(f"env {args.env}"):
+        env: Any = make_env(args.env, args.env_package)
+    with blame(f"policy {args.policy}"):
+        policy = load_policy(str(args.policy), env, rng)
+    if args.video:
+        with blame(f"cannot record {args.video}", extra="video"):
+            film(args, policy, seeds[0])
+        print(f"Wrote {args.video}")
+
+    returns = [play(env, policy, seed) for seed in tqdm(seeds, unit="episode", leave=False, disable=None)]
+    print(f"{args.env}, mean ± standard error of {len(returns)} episodes" if len(returns) > 1 else args.env)
+    print(f"Return: {describe(returns)}")
+    if hasattr(env.unwrapped, "get_normalized_score"):
+        print(f"Score: {describe([100 * env.unwrapped.get_normalized_score(total) for total in returns])}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,87 @@
+"""What the tools' command lines share: their parser, their errors, `--env` and `--output`."""
+
+import argparse
+import difflib
+import importlib
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import h5py
+
+
+def new_parser(description: str | None) -> argparse.ArgumentParser:
+    formatter = argparse.RawDescriptionHelpFormatter
+    return argparse.ArgumentParser(description=description, formatter_class=formatter, allow_abbrev=False)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    return "".join(f"; did you mean {nearest}?" for nearest in difflib.get_close_matches(word, list(known), n=1))
+
+
+@contextmanager
+def blame(subject: str, extra: str = "") -> Iterator[None]:
+    """Turn an error in the block into a short message about `subject`. `extra` installs what the block imports."""
+    try:
+        yield
+    except Exception as error:
+        missing = extra and isinstance(error, ImportError)
+        sys.exit(f"error: {subject}: {error}" + (f"; install this project with its [{extra}] extra" if missing else ""))
+
+
+def make_env(name: str, package: str, **options: Any) -> gym.Env:
+    if name not in gym.registry:
+        sys.path.append(str(Path.cwd()))  # where a user's own module is likeliest to be
+        importlib.import_module(package)
+    if name not in gym.registry:
+        raise ValueError(f"unknown environment{suggest(name, gym.registry)}")
+    env = gym.make(name, **options)
+    for space in (env.observation_space, env.action_space):
+        if not isinstance(space, gym.spaces.Box):
+            raise ValueError(f"observations and actions must be Box spaces, not {type(space).__name__}")
+    return env
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, required=True, help="the HDF5 file to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+
+
+def check_output(parser: argparse.ArgumentParser, args: argparse.Namespace) -> Path:
+    output = args.output.expanduser()
+    if output.is_dir():
+        parser.error(f"--output must name a file, and {output} is a folder")
+    if output.exists() and not args.overwrite:
+        parser.error(f"{output} exists; pass --overwrite to replace it")
+    return output
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Where to write what takes the place of `path` once the block has ended well. It has the same suffix."""
+    partial = path.with_suffix(f".part{path.suffix}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_hdf5(path: Path) -> Iterator[h5py.File]:
+    with new_file(path) as partial, h5py.File(partial, "w") as file:
+        yield file

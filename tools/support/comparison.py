@@ -1,0 +1,102 @@
+"""Sorts runs into tasks and methods, so that the runs in one cell differ in their seeds alone."""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from support.runs import Run
+
+# Settings that do not say what a run is. The data is told by its hash, and a model loaded from elsewhere by its path.
+INCIDENTAL = "seed env dataset device threads compile existing log_freq name track project group checkpoints_path"
+INCIDENTAL += " model_cache"
+OWN_DATA = "the task's own"
+ABSENT = "unset"
+
+Task = tuple[str, str]  # the environment, and the data's hash
+Traits = dict[str, str]
+
+
+@dataclass
+class Comparison:
+    cells: dict[tuple[str, str], list[Run]] = field(default_factory=dict)  # by the task's label and the method's
+    notes: list[str] = field(default_factory=list)
+    repeats: dict[Path, str] = field(default_factory=dict)  # folders whose seed another one has in the same cell
+
+    @property
+    def tasks(self) -> list[str]:
+        return sorted({task for task, _ in self.cells})
+
+    @property
+    def methods(self) -> list[str]:
+        return sorted({method for _, method in self.cells})
+
+
+def task_of(run: Run) -> Task:
+    return run.result["env"], run.result["dataset_sha256"]
+
+
+def has_own_data(run: Run) -> bool:
+    return run.result["dataset_origin"] == OWN_DATA and not run.settings.get("dataset")
+
+
+def task_labels(runs: list[Run]) -> dict[Task, str]:
+    """The environment's name, and what sets the data apart if it is not the task's own."""
+    examples = {task_of(run): run for run in sorted(runs, key=has_own_data)}
+    labels = {}
+    for task, run in examples.items():
+        kind = "stand-in" if run.result["dataset_origin"].startswith("stand-in") else ""
+        file = "" if has_own_data(run) else Path(run.settings.get("dataset") or "").name or "unverified data"
+        labels[task] = f"{task[0]} ({' '.join(filter(None, [kind, file]))})" if file else task[0]
+    counts = Counter(labels.values())
+    return {task: label + f" #{task[1][:8]}" * (counts[label] > 1) for task, label in labels.items()}
+
+
+def traits(run: Run, any_version: bool) -> Traits:
+    found = {key: value for key, value in run.settings.items() if key not in INCIDENTAL.split()}
+    found |= {"algorithm": run.result["algorithm"]}
+    if run.result["steps"] != run.settings.get("max_timesteps"):
+        found["steps"] = run.result["steps"]
+    if not any_version:
+        found["script"] = str(run.result.get("script_sha256"))[:8]
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in found.items()}
+
+
+def differing(group: list[Traits]) -> set[str]:
+    return {key for key in set().union(*group) if len({member.get(key, ABSENT) for member in group}) > 1}
+
+
+def method_labels(name: str, runs: list[Run], described: list[Traits], notes: list[str]) -> list[str]:
+    """For runs of one name: that name, and each setting that varies on some task, unless it has its usual value."""
+    by_task = defaultdict(list)
+    for run, found in zip(runs, described, strict=True):
+        by_task[task_of(run)].append(found)
+    keys = sorted(set().union(*map(differing, by_task.values())))
+    variants = [tuple(f"{key}={found.get(key, ABSENT)}" for key in keys) for found in described]
+    counts = Counter(pair for variant in set(variants) for pair in variant)
+    usual = sorted(pair for pair, count in counts.items() if 2 * count > len(set(variants)))
+    if usual:
+        notes.append(f"Unless its label says otherwise, {name} has {', '.join(usual)}.")
+    if between := sorted(differing(described).difference(keys)):
+        notes.append(f"Between tasks, {name} differs in {', '.join(between)}.")
+    if "script" in keys:
+        notes.append(f"{name} ran with different versions of its script; --any_script_version pools them.")
+    return [" ".join([name, *(pair for pair in variant if pair not in usual)]) for variant in variants]
+
+
+def compare(runs: list[Run], any_version: bool = False) -> Comparison:
+    comparison, tasks, by_name = Comparison(), task_labels(runs), defaultdict(list)
+    for run in runs:
+        by_name[run.name].append(run)
+    taken: set[str] = set()
+    for name, group in sorted(by_name.items()):
+        labels = method_labels(name, group, [traits(run, any_version) for run in group], comparison.notes)
+        labels = [f"{label} (as named)" if label in taken else label for label in labels]
+        taken.update(labels)
+        for run, label in zip(group, labels, strict=True):
+            cell = comparison.cells.setdefault((tasks[task_of(run)], label), [])
+            if twins := [other for other in cell if other.result["seed"] == run.result["seed"]]:
+                comparison.repeats[run.folder] = f"it repeats {twins[0].folder}"
+            else:
+                cell.append(run)
+    return comparison

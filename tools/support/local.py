@@ -1,0 +1,65 @@
+"""Runs a sweep's jobs on this machine."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import torch
+
+from support.grid import Job
+from support.tally import Tally
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+
+
+def worker_environments(workers: int | None, runs_per_gpu: int, on_cpu: bool) -> list[dict[str, str]]:
+    """The variables of each worker. Workers take the GPUs in turn, and each sees only its own."""
+    count = 0 if on_cpu else torch.cuda.device_count()
+    if not count:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        return [ONE_THREAD] * (workers or cores)
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+    if workers and workers > count * runs_per_gpu:
+        sys.exit(f"error: {workers} workers on {count} GPUs need --runs_per_gpu {-(-workers // count)}")
+    return [ONE_THREAD | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in (gpus * runs_per_gpu)[:workers]]
+
+
+def start(job: Job, environment: dict[str, str]) -> subprocess.Popen:
+    """In a session of its own, so that Ctrl-C reaches it through the sweep, and spares the compiler under it."""
+    with job.log.open("a") as log:
+        variables, nothing = os.environ | environment, subprocess.DEVNULL
+        return subprocess.Popen(
+            job.command, env=variables, stdin=nothing, stdout=log, stderr=log, start_new_session=True
+        )
+
+
+def run(jobs: list[Job], environments: list[dict[str, str]], tally: Tally) -> None:
+    waiting, running = list(jobs), dict[int, tuple[Job, subprocess.Popen]]()
+
+    def stop(number: int, frame: object) -> None:
+        tally.signal = number
+
+    with ExitStack() as cleanup:
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                cleanup.callback(signal.signal, number, signal.signal(number, stop))
+        try:
+            while (waiting or running) and not tally.signal:
+                for worker, environment in enumerate(environments):
+                    if worker in running and (status := running[worker][1].poll()) is not None:
+                        tally.ended(running.pop(worker)[0], f"exit status {status}" if status else "")
+                    if worker not in running and waiting:
+                        job = waiting.pop(0)
+                        running[worker] = job, start(job, environment)
+                tally.show(len(running))
+                time.sleep(0.2)
+        finally:
+            for _, process in running.values():
+                process.terminate()
+            for _, process in running.values():
+                process.wait()
+    if tally.signal:
+        tally.say(f"Stopped; {len(running)} runs were told to save. The same command goes on.")
