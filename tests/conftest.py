@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 import toy_tasks
-from helpers import SCRIPTS, Runner, write_hdf5
+import yaml
+from helpers import ROOT, SCRIPTS, Runner, write_hdf5
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -42,3 +43,17 @@ def arrays():
 @pytest.fixture
 def runner(script, arrays, tmp_path):
     return Runner(script, write_hdf5(tmp_path / "toy.hdf5", arrays), tmp_path / "runs")
+
+
+@pytest.fixture
+def write_grid(runner, tmp_path, monkeypatch):
+    """Writes a grid of the runner's runs, and gives its path."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+
+    def write(seeds=(0,), **settings):
+        settings = {key: str(value) for key, value in runner.settings.items()} | settings
+        grid = {"scripts": runner.script.ALGORITHM, "seeds": list(seeds), "settings": settings}
+        (tmp_path / "grid.yaml").write_text(yaml.safe_dump(grid))
+        return str(tmp_path / "grid.yaml")
+
+    return write

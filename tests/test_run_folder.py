@@ -4,13 +4,13 @@ import json
 import subprocess
 import sys
 
-import collect
 import gymnasium as gym
 import numpy as np
 import pytest
 import td3_bc
 import torch
 from helpers import Counter, checkpoint, contents, metrics, model_free, result
+from support.policies import exported_policy
 
 
 def test_the_files_and_what_is_printed(runner, arrays, capsys):
@@ -106,7 +106,7 @@ def test_the_exported_policy_acts_as_the_trained_one_in_a_fresh_process(runner, 
 @pytest.mark.parametrize("episodes", [2, 27])
 def test_an_evaluation_equals_playing_the_exported_policy_one_episode_at_a_time(runner, episodes):
     folder = runner.train(n_episodes=episodes, policy_lr=0.01)
-    policy, env, total = collect.exported_policy(folder / "policy.pt2"), gym.make("Drift-v0"), 0
+    policy, env, total = exported_policy(folder / "policy.pt2"), gym.make("Drift-v0"), 0
     for episode in range(episodes):
         observation, memory, ended = env.reset(seed=runner.script.derive_seed(0, "episode", episode))[0], None, False
         while not ended:

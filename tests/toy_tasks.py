@@ -46,6 +46,21 @@ class Signalling(Drift):
         return super().step(action)
 
 
+class Filmed(Drift):
+    """Can be rendered, and never falls."""
+
+    metadata = Drift.metadata | {"render_modes": ["rgb_array"], "render_fps": 10}
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def step(self, action):
+        return self.state.copy(), 0.0, False, False, {}
+
+    def render(self):
+        return np.zeros((16, 24, 3), np.uint8)
+
+
 class DictObservations(Drift):
     observation_space = gym.spaces.Dict({"position": Drift.observation_space})
 
@@ -81,7 +96,7 @@ class HiddenWiring(gym.Env):
         return self.state, -abs(self.state[0]), False, False, {}
 
 
-for task in Drift, DriftWithData, Signalling, DictObservations, Matrices, HiddenWiring:
+for task in Drift, DriftWithData, Signalling, Filmed, DictObservations, Matrices, HiddenWiring:
     gym.register(f"{task.__name__}-v0", task, max_episode_steps=LIMIT)
 
 
