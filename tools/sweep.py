@@ -36,7 +36,7 @@ def main(argv: list[str] | None = None) -> int:
         grid = find("grid", args.grid)
         jobs = read_jobs(grid, overrides, python)
     todo = unfinished(jobs)
-    print(f"{len(jobs)} runs, of which {len(jobs) - len(todo)} have finished.", file=sys.stderr)
+    print(f"Runs finished: {len(jobs) - len(todo)} of {len(jobs)}.", file=sys.stderr)
     if args.dry_run or not todo:
         sys.stdout.writelines(f"{shlex.join(job.command)}\n" for job in todo)
         return 0

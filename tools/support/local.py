@@ -62,4 +62,4 @@ def run(jobs: list[Job], environments: list[dict[str, str]], tally: Tally) -> No
             for _, process in running.values():
                 process.wait()
     if tally.signal:
-        tally.say(f"Stopped; {len(running)} runs were told to save. The same command goes on.")
+        tally.say("Stopped; every run under way was told to save. The same command goes on.")

@@ -61,7 +61,7 @@ def submit(jobs: list[Job], settings: dict[str, Any], tally: Tally) -> None:
     states = queue()
     new = [job for job in jobs if slurm_id(job) not in states or exit_status(job)]
     if len(new) < len(jobs):
-        tally.say(f"{len(jobs) - len(new)} runs are in Slurm's queue already.")
+        tally.say(f"Runs already in Slurm's queue: {len(jobs) - len(new)}.")
     cloudpickle.register_pickle_by_value(slurm_task)
     executor = submitit.SlurmExecutor(jobs[0].log.parent / "slurm", max_num_timeout=MOST_TIMEOUTS)
     executor.update_parameters(**settings)
@@ -72,7 +72,7 @@ def submit(jobs: list[Job], settings: dict[str, Any], tally: Tally) -> None:
         submitted = executor.map_array(slurm_task.Task(), [job.command for job in part], [job.log for job in part])
         for job, handle in zip(part, submitted, strict=True):
             job.log.with_suffix(".job").write_text(handle.job_id)
-        tally.say(f"Submitted {len(part)} runs as job {submitted[0].job_id.partition('_')[0]}.")
+        tally.say(f"Submitted job {submitted[0].job_id.partition('_')[0]}, an array of {len(part)}.")
 
 
 def follow(jobs: list[Job], tally: Tally) -> None:
