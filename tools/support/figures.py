@@ -100,7 +100,7 @@ def moba(title: str, metrics: dict[str, Any], omega: dict[int, float]) -> Figure
     middle.set(title="The members' disagreement", xlabel="ensemble size (the best members)", ylabel="omega")
     for (context, logged), dashes in zip(metrics.items(), ("-", "--", ":"), strict=True):
         right.plot(steps, logged["penalty_by_step"].tolist(), f".{dashes}", label=context)
-    right.set(title="The penalty, by the context that epsilon sees", xlabel="rollout step", ylabel="penalty")
+    right.set(title="The penalty, by context", xlabel="rollout step", ylabel="penalty")
     right.legend()
     for axes in left, middle, right:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
