@@ -19,6 +19,12 @@ MODEL_BASED = ["mopo", "moba"]
 MODEL_FREE = [name for name in SCRIPTS if name not in MODEL_BASED]
 model_based = pytest.mark.parametrize("script", MODEL_BASED, indirect=True)
 model_free = pytest.mark.parametrize("script", MODEL_FREE, indirect=True)
+# For costly checks of the harness, which every script carries: all six run, five of them among the slow tests.
+quick_for_one = pytest.mark.parametrize(
+    "script",
+    [pytest.param(name, marks=() if name == "cure_td3_bc" else pytest.mark.slow) for name in SCRIPTS],
+    indirect=True,
+)
 
 
 def tiny(script):

@@ -10,7 +10,17 @@ import signal
 import pytest
 import torch
 import toy_tasks
-from helpers import assert_same_run, checkpoint, contents, critic_weights, having, metrics, refusal, result
+from helpers import (
+    assert_same_run,
+    checkpoint,
+    contents,
+    critic_weights,
+    having,
+    metrics,
+    quick_for_one,
+    refusal,
+    result,
+)
 from interruptions import before_update, cut_short, exit_code, wait_for
 
 
@@ -20,6 +30,7 @@ def resampled(script):
 
 
 @pytest.mark.parametrize("step", [3, 7, 9, 12])
+@quick_for_one
 def test_a_cut_run_ends_as_an_unbroken_one(runner, tmp_path, step, resampled):
     folder = cut_short(runner, step, **resampled)
     with (folder / "metrics.jsonl").open("a") as file:
@@ -30,6 +41,7 @@ def test_a_cut_run_ends_as_an_unbroken_one(runner, tmp_path, step, resampled):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("step", [1, 5, 8, 12])
+@quick_for_one
 def test_a_signal_saves_the_update_under_way(runner, tmp_path, number, step):
     with before_update(runner, step, lambda agent: os.kill(os.getpid(), number)):
         assert exit_code(runner) == 128 + number
@@ -57,6 +69,7 @@ def test_it_saves_by_the_clock_between_evaluations(runner, monkeypatch):
 
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+@quick_for_one
 def test_sigkill_and_a_second_process(runner, tmp_path, compiled, resampled):
     settings = resampled | {"max_timesteps": 1000 if compiled else 100, "eval_freq": 25, "log_freq": 5}
     settings |= {"compile": compiled, "precision": "auto"} | having(runner.script, rollout_freq=20)

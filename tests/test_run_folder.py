@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import td3_bc
 import torch
-from helpers import Counter, checkpoint, contents, metrics, model_free, result
+from helpers import Counter, checkpoint, contents, metrics, model_free, quick_for_one, result
 from support.policies import exported_policy
 
 
@@ -83,6 +83,7 @@ def test_an_unwritable_run_folder(runner):
     assert "cannot write to the run folder" in runner.refuse(checkpoints_path=runner.dataset / "runs")
 
 
+@quick_for_one
 def test_the_exported_policy_acts_as_the_trained_one_in_a_fresh_process(runner, arrays, tmp_path):
     folder = runner.train(precision="bf16", policy_lr=0.01)
     agent = runner.script.Agent(runner.config(), runner.load(arrays))
@@ -104,6 +105,7 @@ def test_the_exported_policy_acts_as_the_trained_one_in_a_fresh_process(runner, 
 
 
 @pytest.mark.parametrize("episodes", [2, 27])
+@quick_for_one
 def test_an_evaluation_equals_playing_the_exported_policy_one_episode_at_a_time(runner, episodes):
     folder = runner.train(n_episodes=episodes, policy_lr=0.01)
     policy, env, total = exported_policy(folder / "policy.pt2"), gym.make("Drift-v0"), 0
