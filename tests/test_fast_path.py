@@ -136,6 +136,7 @@ def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path,
 
 
 @needs_gpu
+@pytest.mark.gpu
 @pytest.mark.slow
 def test_graph_replay_equals_eager(runner, tmp_path, extras):
     """Equal weights need fresh rows and noise in each replay, and a bootstrap redraw that the graph sees."""
@@ -146,6 +147,7 @@ def test_graph_replay_equals_eager(runner, tmp_path, extras):
 
 
 @needs_gpu
+@pytest.mark.gpu
 @pytest.mark.slow
 def test_a_gpu_run_continues_on_a_gpu_and_on_a_cpu(runner):
     settings = {"device": "cuda", "compile": True, "precision": "auto"} | having(runner.script, policy_lr_decay=False)

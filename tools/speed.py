@@ -1,0 +1,94 @@
+"""Time the scripts' real training loops, in turns, on this machine.
+
+    python tools/speed.py td3_bc cql --config configs/hopper_medium.yaml
+    python tools/speed.py cure_td3_bc "cure_td3_bc --n_critics 9" --env Pendulum-v1 --dataset mine.hdf5 --rows 1e6
+
+Scripts come first, each with any flags of its own. Flags that are not listed here go to every script. All are started,
+and then take turns, so that whatever else slows the machine slows them alike. docs/speed.md explains the figures.
+"""
+
+import csv
+import shlex
+import statistics
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import h5py
+from support.common import blame, new_file, new_parser, positive, user_path
+from support.contestants import Peer, Script
+from tqdm import tqdm
+
+ARRAYS = "observations", "actions", "rewards", "next_observations", "terminals", "timeouts"
+
+
+def resize(source: Path, rows: int, output: Path) -> None:
+    """The dataset, cut or repeated to `rows` rows."""
+    with h5py.File(source) as old, h5py.File(output, "w") as new:
+        for key in old.keys() & ARRAYS:
+            column = new.create_dataset(key, (rows, *old[key].shape[1:]), old[key].dtype)
+            for start in range(0, rows, len(old[key])):
+                column[start : start + len(old[key])] = old[key][: rows - start]
+
+
+def summarize(contestants: list[Peer]) -> list[tuple[str, str, str, str, str]]:
+    def text(value: float) -> str:
+        return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+    return [
+        (contestant.name, figure, text(statistics.median(values)), text(min(values)), text(max(values)))
+        for contestant in contestants
+        for figure, values in contestant.figures.items()
+    ]
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = new_parser(__doc__)
+    parser.add_argument("scripts", nargs="+", help="names or paths, each in quotes with its own flags if it has any")
+    parser.add_argument("--peer", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"), help="time it too")
+    parser.add_argument("--repeats", type=positive, default=5, help="turns for each (default: 5)")
+    parser.add_argument("--seconds", type=float, default=5, help="of updates in a turn (default: 5)")
+    parser.add_argument("--dataset", type=user_path, help="HDF5 file in D4RL's layout (default: the task's own)")
+    parser.add_argument("--rows", type=float, help="cut or repeat --dataset to this many rows")
+    parser.add_argument("--workers", type=positive, default=1, help="start-ups at once; each needs idle cores")
+    parser.add_argument("--output", type=user_path, help="also write the figures to this CSV file")
+    args, flags = parser.parse_known_args(argv)
+    if not 0 < args.seconds < float("inf"):
+        parser.error("--seconds must be above 0")
+    if args.rows is not None and not (args.dataset and args.rows >= 1 and args.rows.is_integer()):
+        parser.error("--rows must be a whole number of at least 1, and needs --dataset")
+
+    with blame("the benchmark stopped"), ExitStack() as cleanup:
+        table = args.output and cleanup.enter_context(cleanup.enter_context(new_file(args.output)).open("w"))
+        folder, dataset = Path(cleanup.enter_context(tempfile.TemporaryDirectory())), args.dataset
+        if args.rows:
+            resize(args.dataset, int(args.rows), dataset := folder / "data.hdf5")
+        flags += [f"--dataset={dataset}"] if dataset else []
+        contestants: list[Peer] = [Script(words, flags, folder / str(i)) for i, words in enumerate(args.scripts)]
+        for i, (name, command) in enumerate(args.peer):
+            contestants.append(Peer(name, shlex.split(command), folder / f"peer{i}"))
+
+        pool = ThreadPoolExecutor(args.workers)
+        for contestant in contestants:
+            cleanup.callback(contestant.stop)
+        cleanup.callback(pool.shutdown, wait=False, cancel_futures=True)
+        list(tqdm(pool.map(lambda c: c.start(), contestants), "starting", len(contestants), leave=False, disable=None))
+        for contestant in tqdm(contestants * args.repeats, "timing", leave=False, disable=None):
+            contestant.take_turn(args.seconds)
+
+        rows = summarize(contestants)
+        for contestant in contestants:
+            print(contestant.name)
+            for _, figure, median, low, high in (row for row in rows if row[0] == contestant.name):
+                print(f"  {figure:<22}{median:>9}" + (f"  ({low} to {high})" if low != high else ""))
+        if table:
+            csv.writer(table, lineterminator="\n").writerows([("name", "figure", "median", "min", "max"), *rows])
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
