@@ -655,6 +655,11 @@ def adaptive_weight(config: Config, log_std: Tensor, mean: Tensor, variance: Ten
     return {"epsilon": epsilon, "rho": rho, "omega": omega, "lambda": weight.nan_to_num(1).clamp(0, 1)}
 
 
+def room_for(x: Tensor, steps: int) -> Tensor:
+    """Zeros [rollouts, steps, ...] to fill in place. A new copy at each step would fragment gigabytes of memory."""
+    return x.new_zeros(len(x), steps, *x.shape[1:])
+
+
 class Rollouts:
     """An epoch's rollouts, stepped side by side. One that has ended stands still, so that shapes stay fixed."""
 
@@ -721,15 +726,21 @@ class Rollouts:
     def generate(self, step: Callable[[], Metrics]) -> tuple[Batch, Metrics]:
         """New entries for the buffer, and their metrics. `step` is `self.step` with its random numbers."""
         self.reset()
-        size, hidden, states, actions = self.config.window_length, [], [self.states.clone()], [self.actions.clone()]
-        steps: list[Metrics] = []
-        while len(steps) < self.config.rollout_length and self.alive.any():
-            if len(steps) % size == 0:
-                hidden.append(self.hidden.clone())
-            steps.append(copy.deepcopy(step()))  # a CUDA graph overwrites its results
-            states.append(self.states.clone())
-            actions.append(self.actions.clone())
-        columns = {key: torch.stack([results[key] for results in steps], dim=1) for key in steps[0]}
+        size, columns = self.config.window_length, Metrics()
+        length = size * math.ceil(self.config.rollout_length / size)  # whole windows
+        hidden = room_for(self.hidden, length // size)
+        states, actions = room_for(self.states, length + 1), room_for(self.actions, length + 1)
+        states[:, 0], actions[:, 0] = self.states, self.actions
+        for t in range(self.config.rollout_length):
+            if t % size == 0:
+                hidden[:, t // size] = self.hidden
+            results = step()
+            columns = columns or {key: room_for(value, length) for key, value in results.items()}
+            for key, value in results.items():
+                columns[key][:, t] = value
+            states[:, t + 1], actions[:, t + 1] = self.states, self.actions
+            if not self.alive.any():
+                break
         valid = columns["valid"]  # [rollouts, steps]
         require(valid.any(), "no prediction of the model is finite: the policy or the model has diverged")
 
@@ -741,13 +752,12 @@ class Rollouts:
 
         def cut(x: Tensor, overlap: int = 0) -> Tensor:
             """[rollouts, steps + overlap, ...] to consecutive windows, [rollouts, windows, size + overlap, ...]"""
-            padded = F.pad(x.movedim(1, -1).float(), (0, -len(steps) % size))
-            return padded.unfold(-1, size + overlap, size).movedim((-2, -1), (1, 2))
+            return x.float().unfold(1, size + overlap, size).movedim(-1, 2)
 
         windows = Batch(
-            torch.stack(hidden, dim=1),
-            cut(self.agent.state_scaler(torch.stack(states, dim=1)), overlap=1),
-            cut(torch.stack(actions, dim=1), overlap=1),
+            hidden,
+            cut(self.agent.state_scaler(states), overlap=1),
+            cut(actions, overlap=1),
             *(cut(columns[key]) for key in ("rewards", "terminals", "valid")),
         )
         return Batch(*(column[valid[:, ::size]] for column in windows)), metrics

@@ -511,6 +511,11 @@ def uncertainty(variance: Tensor) -> Tensor:
     return variance.sum(-1).sqrt().amax(0)
 
 
+def room_for(x: Tensor, steps: int) -> Tensor:
+    """Zeros [rollouts, steps, ...] to fill in place. A new copy at each step would fragment gigabytes of memory."""
+    return x.new_zeros(len(x), steps, *x.shape[1:])
+
+
 class Rollouts:
     """An epoch's rollouts, stepped side by side. One that has ended stands still, so that shapes stay fixed."""
 
@@ -556,10 +561,14 @@ class Rollouts:
     def generate(self, step: Callable[[], Metrics]) -> tuple[Batch, Metrics]:
         """New entries for the buffer, and their metrics. `step` is `self.step` with its random numbers."""
         self.reset()
-        steps: list[Metrics] = []
-        while len(steps) < self.config.rollout_length and self.alive.any():
-            steps.append(copy.deepcopy(step()))  # a CUDA graph overwrites its results
-        columns = {key: torch.stack([results[key] for results in steps], dim=1) for key in steps[0]}
+        length, columns = self.config.rollout_length, Metrics()
+        for t in range(self.config.rollout_length):
+            results = step()
+            columns = columns or {key: room_for(value, length) for key, value in results.items()}
+            for key, value in results.items():
+                columns[key][:, t] = value
+            if not self.alive.any():
+                break
         valid = columns["valid"]  # [rollouts, steps]
         require(valid.any(), "no prediction of the model is finite: the policy or the model has diverged")
 

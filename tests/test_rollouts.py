@@ -1,5 +1,6 @@
 """What MOPO's and MOBA's rollouts store, on models whose predictions are set by hand."""
 
+import gc
 import math
 import os
 import signal
@@ -158,3 +159,17 @@ def test_the_actors_rate_follows_a_cosine(runner, monkeypatch):
     )
     runner.train(max_timesteps=4, policy_lr=0.01)
     assert rates[-4:] == pytest.approx([0.01, 0.0085355, 0.005, 0.0014645], rel=1e-4)
+
+
+def test_no_tensor_piles_up_over_a_rollouts_steps(script):
+    """Each would pin the heap between the model's large activations, so that memory grew with every step."""
+    agent, living = make_agent(script, random_arrays(), rollout_length=7), []
+    rollouts = script.Rollouts(agent, torch.tensor([[-np.inf] * 5, [np.inf] * 5]))
+
+    def step():
+        gc.collect()
+        living.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
+        return rollouts.step(*rollouts.draw())
+
+    rollouts.generate(step)
+    assert living[2:] == [living[1]] * 5
