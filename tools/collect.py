@@ -1,6 +1,6 @@
 """Record a dataset in D4RL's HDF5 layout by rolling out policies in a Gymnasium environment.
 
-    python tools/collect.py --env InvertedPendulum-v5 --policy random --steps 20000 --output data/random.hdf5
+    python tools/collect.py --env InvertedPendulum-v5 --policy random --steps 20000 --output data/inverted.hdf5
 
 A policy is the word `random`, a run's policy.pt2, or an .npz snapshot in the DOPE layout, whose actions are sampled.
 Several policies get equal shares of the rows. Loading a policy.pt2 can run code: load only files that you trust.
