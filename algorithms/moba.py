@@ -231,11 +231,16 @@ class Dynamics(nn.Module):
 class GRU(nn.GRUCell):
     """h_t = GRU([s_t, a_(t-1)], h_(t-1)) along a sequence. Written out, because nn.GRU does not compile."""
 
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__(input_size, hidden_size)
+        self.dtype = torch.float32  # of the product with the hidden state, as in MLP; the state itself stays fp32
+
     def unroll(self, hidden: Tensor, states: Tensor, previous_actions: Tensor) -> Tensor:
         """[batch, steps, hidden], from the hidden state before the first step, [batch, hidden]."""
         inputs, outputs = F.linear(torch.cat([states, previous_actions], dim=-1), self.weight_ih, self.bias_ih), []
         for step in inputs.unbind(1):
-            x, h = step.chunk(3, dim=-1), F.linear(hidden, self.weight_hh, self.bias_hh).chunk(3, dim=-1)
+            recurrent = F.linear(hidden.to(self.dtype), self.weight_hh.to(self.dtype)).float() + self.bias_hh
+            x, h = step.chunk(3, dim=-1), recurrent.chunk(3, dim=-1)
             reset, keep = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid()
             hidden = keep * hidden + (1 - keep) * (x[2] + reset * h[2]).tanh()
             outputs.append(hidden)
@@ -267,7 +272,8 @@ class Critic(MLP):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         hidden, states, actions = inputs
-        return super().forward(self.context(hidden), states, actions)
+        context = self.context(hidden.contiguous())  # a slice of a window would take one small product a row
+        return super().forward(context, states, actions)
 
 
 class Recurrent(nn.Module):
@@ -888,9 +894,26 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def set_precision(network: nn.Module, precision: str) -> None:
+    module: Any
     for module in network.modules():
-        if isinstance(module, MLP):
+        if "dtype" in vars(module):
             module.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def tune_cpu(cleanup: ExitStack) -> None:
+    """Settings of the process that speed up a CPU's updates, and leave their mathematics alone."""
+    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which are slow
+    cleanup.callback(torch.set_flush_denormal, False)
+    if platform.libc_ver()[0] == "glibc":  # keep freed memory, or each update faults its tensors' pages in anew
+        for option, value in (-1, 2**30), (-4, 0):  # M_TRIM_THRESHOLD, M_MMAP_MAX
+            ctypes.CDLL(None).mallopt(option, value)
+    has, onednn = torch.cpu.get_capabilities(), torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    if has.get("avx512_bf16") and not has.get("amx_bf16"):  # AMD's Zen 4 and later, where oneDNN outruns MKL
+        before, onednn.fp32_precision = onednn.fp32_precision, "bf16"  # sends fp32 products to oneDNN
+        cleanup.callback(setattr, onednn, "fp32_precision", before)
+        probe = torch.full((256, 256), 1 + 2**-23)
+        if not probe.equal(probe @ torch.eye(256)):  # that also allows it to round them, which it must not do
+            onednn.fp32_precision = before
 
 
 def make_envs(config: Config) -> list[Any]:
@@ -1232,7 +1255,7 @@ class Run:
         def step() -> Metrics:
             return function(*draw(), **options)
 
-        self.bar.set_postfix_str("warming up; compiling can take a minute")
+        self.bar.set_postfix_str("compiling, which can take minutes" if self.compiles else "warming up")
         with self.aside():
             step()
             replay = cuda_graph(step) if self.config.compile and self.device.type == "cuda" else step
@@ -1302,11 +1325,7 @@ class Run:
             print(f"note: no C++ compiler ({compiler}) or no Python.h, so the update runs uncompiled", file=sys.stderr)
         for number in signal.SIGINT, signal.SIGTERM:
             cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
-        torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which slow a CPU
-        cleanup.callback(torch.set_flush_denormal, False)
-        if platform.libc_ver()[0] == "glibc":  # keep freed memory, or each update faults its tensors' pages in anew
-            for option, value in (-1, 2**30), (-4, 0):  # M_TRIM_THRESHOLD, M_MMAP_MAX
-                ctypes.CDLL(None).mallopt(option, value)
+        tune_cpu(cleanup)
         self.saved, self.timed_from = time.time(), (progress.step, time.perf_counter())
 
     def show(self, **options: Any) -> tqdm:

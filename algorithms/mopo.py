@@ -702,9 +702,26 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def set_precision(network: nn.Module, precision: str) -> None:
+    module: Any
     for module in network.modules():
-        if isinstance(module, MLP):
+        if "dtype" in vars(module):
             module.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def tune_cpu(cleanup: ExitStack) -> None:
+    """Settings of the process that speed up a CPU's updates, and leave their mathematics alone."""
+    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which are slow
+    cleanup.callback(torch.set_flush_denormal, False)
+    if platform.libc_ver()[0] == "glibc":  # keep freed memory, or each update faults its tensors' pages in anew
+        for option, value in (-1, 2**30), (-4, 0):  # M_TRIM_THRESHOLD, M_MMAP_MAX
+            ctypes.CDLL(None).mallopt(option, value)
+    has, onednn = torch.cpu.get_capabilities(), torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    if has.get("avx512_bf16") and not has.get("amx_bf16"):  # AMD's Zen 4 and later, where oneDNN outruns MKL
+        before, onednn.fp32_precision = onednn.fp32_precision, "bf16"  # sends fp32 products to oneDNN
+        cleanup.callback(setattr, onednn, "fp32_precision", before)
+        probe = torch.full((256, 256), 1 + 2**-23)
+        if not probe.equal(probe @ torch.eye(256)):  # that also allows it to round them, which it must not do
+            onednn.fp32_precision = before
 
 
 def make_envs(config: Config) -> list[Any]:
@@ -1046,7 +1063,7 @@ class Run:
         def step() -> Metrics:
             return function(*draw(), **options)
 
-        self.bar.set_postfix_str("warming up; compiling can take a minute")
+        self.bar.set_postfix_str("compiling, which can take minutes" if self.compiles else "warming up")
         with self.aside():
             step()
             replay = cuda_graph(step) if self.config.compile and self.device.type == "cuda" else step
@@ -1116,11 +1133,7 @@ class Run:
             print(f"note: no C++ compiler ({compiler}) or no Python.h, so the update runs uncompiled", file=sys.stderr)
         for number in signal.SIGINT, signal.SIGTERM:
             cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
-        torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which slow a CPU
-        cleanup.callback(torch.set_flush_denormal, False)
-        if platform.libc_ver()[0] == "glibc":  # keep freed memory, or each update faults its tensors' pages in anew
-            for option, value in (-1, 2**30), (-4, 0):  # M_TRIM_THRESHOLD, M_MMAP_MAX
-                ctypes.CDLL(None).mallopt(option, value)
+        tune_cpu(cleanup)
         self.saved, self.timed_from = time.time(), (progress.step, time.perf_counter())
 
     def show(self, **options: Any) -> tqdm:

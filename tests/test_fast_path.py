@@ -119,6 +119,33 @@ def test_without_a_compiler_it_says_so_and_runs_uncompiled(runner, monkeypatch, 
     assert capsys.readouterr().err.count("no C++ compiler") == 1
 
 
+@pytest.mark.parametrize(
+    ("capabilities", "rounds", "expected"),
+    [
+        ({"avx512_bf16": True}, False, "bf16"),
+        ({"avx512_bf16": True}, True, "none"),
+        ({"avx512_bf16": True, "amx_bf16": True}, False, "none"),
+        ({}, False, "none"),
+    ],
+)
+def test_fp32_products_go_to_onednn_only_where_it_keeps_every_bit(script, monkeypatch, capabilities, rounds, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda x, identity: x.bfloat16().float() if rounds else x)
+    with ExitStack() as cleanup:
+        script.tune_cpu(cleanup)
+        assert torch.backends.mkldnn.matmul.fp32_precision == expected
+    assert torch.backends.mkldnn.matmul.fp32_precision == "none"
+
+
+@pytest.mark.parametrize("shape", [(1, 256, 14), (2, 256, 256), (5, 2000, 256)])
+def test_fp32_products_keep_their_accuracy_on_this_processor(script, shape):
+    generator = torch.Generator().manual_seed(0)
+    x, weights = (torch.randn(size, generator=generator) for size in (shape, (shape[0], shape[2], 256)))
+    with ExitStack() as cleanup:
+        script.tune_cpu(cleanup)
+        torch.testing.assert_close((x @ weights).double(), x.double() @ weights.double(), atol=2e-4, rtol=0)
+
+
 @pytest.mark.slow
 def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path, extras):
     eager = runner.train(checkpoints_path=tmp_path / "eager", **extras, **having(runner.script, model_cache=tmp_path))

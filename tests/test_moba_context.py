@@ -117,6 +117,16 @@ def test_each_gru_learns_from_its_own_loss_alone(agent, still, moving):
         assert [not torch.equal(*pair) for pair in pairs] == [changes] * 4
 
 
+def test_in_bf16_the_gru_rounds_its_product_but_not_its_state():
+    torch.manual_seed(0)
+    gru, inputs = moba.GRU(7, 32), (torch.zeros(4, 32), torch.randn(4, 1000, 5), torch.randn(4, 1000, 2))
+    exact = gru.unroll(*inputs)
+    moba.set_precision(gru, "bf16")
+    rounded = gru.unroll(*inputs)
+    assert 0 < (rounded - exact).abs().max() < 0.005  # over a whole episode
+    assert (rounded != rounded.bfloat16()).float().mean() > 0.99
+
+
 def test_the_stepwise_windowed_and_exported_policies_agree(agent):
     for weights in agent.actor.parameters():
         weights.mul_(3)
