@@ -1,6 +1,6 @@
 #!/bin/sh
-# Writes speed_model_free.csv or speed_model_based.csv to the current folder, which holds the data. See speed.md.
-#   PEERS=folder sh speed.sh model_free|model_based
+# Writes speed_GROUP.csv to the current folder, which holds the data. See speed.md.
+#   PEERS=folder sh speed.sh model_free|mopo|moba|moba_large      (each needs up to 20 GB)
 # PEERS holds the checkouts corl, jax_corl and kit, and a virtual environment, venv, with their packages and d3rlpy.
 set -eu
 here=$(dirname "$0") group=$1
@@ -18,10 +18,15 @@ model_free)
         --peer "JAX-CORL td3_bc" "$peer jax_corl $PEERS/jax_corl td3bc" \
         --peer "JAX-CORL cql" "$peer jax_corl $PEERS/jax_corl cql"
     ;;
-model_based)
-    set -- moba "moba --precision fp32" "moba --n_models 7" "moba --precision fp32 --compile false" \
-        mopo "mopo --precision fp32" "mopo --n_models 50" "mopo $large" --repeats 3 \
+mopo)
+    set -- mopo "mopo --precision fp32" "mopo $large" --repeats 3 \
         --peer "OfflineRL-Kit mopo" "$peer offlinerl_kit $PEERS/kit"
+    ;;
+moba)
+    set -- moba "moba --precision fp32" "moba --n_models 7" "moba --precision fp32 --compile false" --repeats 3
+    ;;
+moba_large)
+    set -- "moba $large" --repeats 1
     ;;
 esac
 TORCHINDUCTOR_COMPILE_THREADS=1 python "$here/../tools/speed.py" "$@" --config "$here/../configs/hopper_medium.yaml" \

@@ -14,4 +14,4 @@ blocks:
     settings: {dataset: data/halfcheetah_medium.hdf5}
   - scripts: [cure_td3_bc]
     configs: [hopper_medium]
-    settings: {dataset: data/hopper_medium.hdf5, critic_layer_norm: true}
+    settings: {dataset: data/hopper_medium.hdf5, critic_layer_norm: true, max_timesteps: 15_000, eval_freq: 500}
