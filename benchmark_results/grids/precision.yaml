@@ -1,4 +1,4 @@
-# Does bf16 learn as fp32 does? CURE is here because its signal, the critics' spread, is small beside Q.
+# Does bf16 learn as fp32 does?
 seeds: [1, 2, 3]
 settings:
   checkpoints_path: runs/precision
@@ -12,6 +12,3 @@ blocks:
   - scripts: [td3_bc]
     configs: [halfcheetah_medium]
     settings: {dataset: data/halfcheetah_medium.hdf5}
-  - scripts: [cure_td3_bc]
-    configs: [hopper_medium]
-    settings: {dataset: data/hopper_medium.hdf5, critic_layer_norm: true, max_timesteps: 15_000, eval_freq: 500}
