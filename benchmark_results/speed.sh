@@ -1,11 +1,13 @@
 #!/bin/sh
 # Writes speed_GROUP.csv to the current folder, which holds the data. See speed.md.
-#   PEERS=folder sh speed.sh model_free|mopo|moba|moba_large      (each needs up to 20 GB)
+#   PEERS=folder sh speed.sh model_free|mopo|moba|moba_large      (each needs up to 21 GB)
 # PEERS holds the checkouts corl, jax_corl and kit, and a virtual environment, venv, with their packages and d3rlpy.
 set -eu
 here=$(dirname "$0") group=$1
 data=data/hopper_medium.hdf5 large="--dataset data/ten_million.hdf5"
 peer="$PEERS/venv/bin/python $here/peers.py $data"
+[ -e data/ten_million.hdf5 ] || PYTHONPATH="$here/../tools" python -c \
+    "import speed; speed.resize('$data', 10**7, 'data/ten_million.hdf5')"
 
 case $group in
 model_free)
