@@ -1,0 +1,15 @@
+# Does CURE-TD3+BC beat TD3+BC, and is it the adaptivity that does?
+configs: [stand_ins/hopper_medium, stand_ins/hopper_mixed, stand_ins/halfcheetah_medium]
+seeds: [1, 2, 3]
+settings:
+  checkpoints_path: runs/td3_bc
+blocks:
+  - scripts: [cure_td3_bc]
+    settings: {name: cure_norm, critic_layer_norm: true}
+  - scripts: [cure_td3_bc]  # 2 is cure_norm's mean alpha on seed 0: 2.02 on hopper, 2.07 on halfcheetah
+    settings: {name: constant_norm, critic_layer_norm: true, cure_constant_alpha: 2}
+  - scripts: [cure_td3_bc]
+    settings: {name: cure}
+  - scripts: [td3_bc]
+    settings: {name: td3_bc_norm, critic_layer_norm: true}
+  - scripts: [td3_bc]
