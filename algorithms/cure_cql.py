@@ -58,6 +58,9 @@ from torch.func import functional_call, grad, stack_module_state
 from torch.nn import functional as F
 from tqdm import tqdm
 
+# The algorithm comes first, and `main`, at the very end, is its loop. The harness between them needs no edits for a new
+# method. The algorithm borrows little from it: `Data`, the transitions, and helpers such as `require`.
+
 ALGORITHM = "cure_cql"
 SECTIONS = ("cql", "cure_cql")  # the sections of a config that this script reads; the later one wins
 IGNORED = {"buffer_size": None, "bc_steps": "0"}  # CORL's settings that do nothing here; None allows any value
@@ -228,7 +231,7 @@ class Critics(nn.Module):
 
     def __init__(self, members: list[MLP]) -> None:
         super().__init__()
-        self.stack = members[0]
+        self.stack = members[0]  # lends its layers, and holds the parameters of all
         for name, stacked in stack_module_state(list(members))[0].items():
             # Matrices lie transposed in memory, as their gradients will, so that Adam reads both in order.
             self.stack.get_parameter(name).data = stacked.mT.contiguous().mT if stacked.ndim == 3 else stacked
@@ -279,7 +282,7 @@ class Scaler(nn.Module):
 class Policy(nn.Module):
     """What is evaluated and exported: raw observations in, the environment's actions out."""
 
-    memory_size = 0
+    memory_size = 0  # the harness also serves recurrent policies; this one hands `memory` back untouched
 
     def __init__(self, state_scaler: Scaler, actor: Actor, action_scaler: Scaler) -> None:
         super().__init__()
@@ -292,6 +295,8 @@ class Policy(nn.Module):
 
 # --------------------------------------------------- The update ---------------------------------------------------
 
+# A loss takes the parameters that it trains, and `functional_call(network, params, inputs)` runs the network on them.
+# A network that it calls directly stays as it is, though gradients still flow through to that network's inputs.
 Params = dict[str, Tensor]
 Metrics = dict[str, Tensor]
 
@@ -414,7 +419,7 @@ class Agent(nn.Module):
         )
 
     def bellman_target(self, batch: Batch, next_actions: Tensor, log_pi: Tensor, temperature: Tensor) -> Tensor:
-        """y = r + discount (1 - terminal) max over the draws a' of min_i Q'_i(s', a')"""
+        """y = r + discount (1 - terminal) min_i Q'_i(s', a'), for one a' or, with the max backup, the best of many."""
         next_q, best = self.target_critics(batch.next_states, next_actions).amin(0).max(1)
         if self.config.backup_entropy:
             next_q = next_q - temperature * log_pi.gather(1, best[:, None]).squeeze(1)
@@ -507,13 +512,14 @@ class Agent(nn.Module):
             metrics |= self.coefficient_adam.minimize(self.coefficient_loss, self.coefficient, *signals)
         metrics.pop("u", None)  # CURE's u has a value for each row, and only scalars are logged
 
-        if move_targets:
+        if move_targets:  # Polyak averaging
             for old, new in zip(self.target_critics.parameters(), self.critics.parameters(), strict=True):
                 old.add_(config.soft_target_update_rate * (new - old))
         return metrics | {"temperature": temperature}
 
 
 def training_rewards(config: Config, data: "Data") -> Tensor:
+    """What the critics learn from. Evaluation always uses the environment's own rewards."""
     if not config.normalize_reward:
         return data.rewards
     spread = 1000 if "antmaze" in config.env else float(np.ptp(data.returns))
@@ -522,6 +528,9 @@ def training_rewards(config: Config, data: "Data") -> Tensor:
 
 
 # ------------------------------------- The harness: identical in every script -------------------------------------
+
+# In order: errors, settings, the device, data, evaluation, files, and `Run`, which ties them together. Of the algorithm
+# it uses `Config`, `RANGES`, the constants at the top, and an agent's `policy()` and `state_dict()`.
 
 SCRIPTS = ("td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba")  # the sections that a config may have
 FORMAT = 1  # of checkpoint.pt and result.json
@@ -534,6 +543,7 @@ INCIDENTAL += " model_cache"
 
 
 def require(condition: object, message: str) -> None:
+    """Stop with a one-line error unless the condition holds."""
     if not condition:
         sys.exit(f"error: {message}")
 
@@ -552,6 +562,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def derive_seed(*parts: object) -> int:
+    """A seed for one purpose, such as (seed, "episode", 3), so that no purpose shifts another's random numbers."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
 
 
@@ -570,6 +581,7 @@ def yaml_text(node: yaml.Node | None) -> Any:
 
 
 def read_config(path: str) -> dict[str, Any]:
+    """A file's settings for this script, as text: its top level, and over that the sections in SECTIONS."""
     with blame(f"config {path}"), Path(path).expanduser().open("rb") as file:
         top = yaml_text(yaml.compose(file)) or {}
     require(isinstance(top, dict), f"config {path} must hold `setting: value` lines")
@@ -646,6 +658,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def set_precision(network: nn.Module, precision: str) -> None:
+    """A module opts into bf16 by having a `dtype` attribute, as MLP does."""
     module: Any
     for module in network.modules():
         if "dtype" in vars(module):
@@ -823,6 +836,7 @@ def evaluate(policy: Policy, envs: list[Any], config: Config) -> float:
 
 
 def export(policy: Policy, observation_size: int) -> bytes:
+    """The content of policy.pt2, which takes a batch of any size."""
     example = [torch.zeros(2, size) for size in (observation_size, policy.memory_size) if size]
     batch, archive = torch.export.Dim("batch"), io.BytesIO()
     torch.export.save(torch.export.export(policy, (*example,), dynamic_shapes=[{0: batch}] * len(example)), archive)
@@ -885,6 +899,7 @@ def run_folder(config: Config, *sources: object) -> Path:
 
 
 def claim(folder: Path, restart: bool, cleanup: ExitStack) -> None:
+    """Lock the run folder against a second process. A restart first moves an earlier run aside."""
     with blame(f"cannot write to the run folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -1060,6 +1075,7 @@ class Run:
             self.timed_from = step, time.perf_counter()
 
     def start(self) -> None:
+        """Write the folder's first files, and set up wandb, the compiler and the signal handlers."""
         config, progress, cleanup = self.config, self.progress, self.cleanup
         settings = asdict(config) | {"existing": "auto"}  # reusing the file must not restart the run
         write_whole(self.folder / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())

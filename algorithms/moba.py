@@ -61,6 +61,9 @@ from torch.func import functional_call, grad, stack_module_state
 from torch.nn import functional as F
 from tqdm import tqdm
 
+# The algorithm comes first, and `main`, at the very end, is its loop. The harness between them needs no edits for a new
+# method. The algorithm borrows little from it: `Data`, the transitions, and helpers such as `require`.
+
 ALGORITHM = "moba"
 SECTIONS = ("moba",)  # the sections of a config that this script reads; the later one wins
 IGNORED: dict[str, str | None] = {}  # settings that pass with a notice and do nothing
@@ -238,7 +241,7 @@ class GRU(nn.GRUCell):
     def unroll(self, hidden: Tensor, states: Tensor, previous_actions: Tensor) -> Tensor:
         """[batch, steps, hidden], from the hidden state before the first step, [batch, hidden]."""
         inputs, outputs = F.linear(torch.cat([states, previous_actions], dim=-1), self.weight_ih, self.bias_ih), []
-        for step in inputs.unbind(1):
+        for step in inputs.unbind(1):  # each step casts the weight anew, so that their gradients add up in fp32
             recurrent = F.linear(hidden.to(self.dtype), self.weight_hh.to(self.dtype)).float() + self.bias_hh
             x, h = step.chunk(3, dim=-1), recurrent.chunk(3, dim=-1)
             reset, keep = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid()
@@ -335,6 +338,8 @@ class Policy(nn.Module):
 
 # ------------------------------------------------- The model's fit -------------------------------------------------
 
+# A loss takes the parameters that it trains, and `functional_call(network, params, inputs)` runs the network on them.
+# A network that it calls directly stays as it is, though gradients still flow through to that network's inputs.
 Params = dict[str, Tensor]
 Metrics = dict[str, Tensor]
 WEIGHT_DECAY = {"hidden.0": 2.5e-5, "hidden.1": 5e-5, "hidden.2": 7.5e-5, "hidden.3": 7.5e-5, "output": 1e-4}
@@ -429,7 +434,7 @@ class Fit(nn.Module):
         for best, weights in zip(self.best.parameters(), model.stack.parameters(), strict=True):
             best[improved] = weights[improved]
         model.passes.add_(1)
-        self.idle_passes.add_(1).mul_(~improved.any())
+        self.idle_passes.add_(1).mul_(~improved.any())  # any improvement starts the count anew
         return bool(self.idle_passes >= self.config.model_patience or model.passes >= self.config.model_max_passes)
 
     def result(self) -> Dynamics:
@@ -515,7 +520,8 @@ class Buffer(nn.Module):
         self.step.fill_(step)
 
     def draw(self, n: int) -> Tensor:
-        ages = torch.randint(2**62, (n,), device=self.size.device) % self.size  # a CUDA graph would freeze a limit
+        """Slots of random entries. The size is not randint's limit, which a CUDA graph would freeze."""
+        ages = torch.randint(2**62, (n,), device=self.size.device) % self.size
         return (self.added - 1 - ages) % self.capacity
 
     def forward(self, slots: Tensor) -> Batch:
@@ -677,8 +683,9 @@ class Rollouts:
         self.hidden = bounds.new_zeros(self.config.rollout_batch_size, 2, self.config.gru_dim)
         self.actions = bounds.new_zeros(self.config.rollout_batch_size, agent.data.actions.shape[1])  # the previous
 
+        # Limits against runaway states. They spare an entry that a task with bounds leaves open, such as NeoRL's x.
         low, high = agent.data.observations.aminmax(dim=0)
-        margin, free = 0.05 * (high - low), bounds.isinf().all(0) & bounds.isfinite().any()  # such as NeoRL's x
+        margin, free = 0.05 * (high - low), bounds.isinf().all(0) & bounds.isfinite().any()
         self.floor = (low - margin).clamp(max=-100).masked_fill(free, -math.inf)
         self.ceiling = (high + margin).clamp(min=100).masked_fill(free, math.inf)
 
@@ -771,6 +778,9 @@ class Rollouts:
 
 # ------------------------------------- The harness: identical in every script -------------------------------------
 
+# In order: errors, settings, the device, data, evaluation, files, and `Run`, which ties them together. Of the algorithm
+# it uses `Config`, `RANGES`, the constants at the top, and an agent's `policy()` and `state_dict()`.
+
 SCRIPTS = ("td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba")  # the sections that a config may have
 FORMAT = 1  # of checkpoint.pt and result.json
 SCRIPT_SHA256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
@@ -782,6 +792,7 @@ INCIDENTAL += " model_cache"
 
 
 def require(condition: object, message: str) -> None:
+    """Stop with a one-line error unless the condition holds."""
     if not condition:
         sys.exit(f"error: {message}")
 
@@ -800,6 +811,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def derive_seed(*parts: object) -> int:
+    """A seed for one purpose, such as (seed, "episode", 3), so that no purpose shifts another's random numbers."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
 
 
@@ -818,6 +830,7 @@ def yaml_text(node: yaml.Node | None) -> Any:
 
 
 def read_config(path: str) -> dict[str, Any]:
+    """A file's settings for this script, as text: its top level, and over that the sections in SECTIONS."""
     with blame(f"config {path}"), Path(path).expanduser().open("rb") as file:
         top = yaml_text(yaml.compose(file)) or {}
     require(isinstance(top, dict), f"config {path} must hold `setting: value` lines")
@@ -894,6 +907,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def set_precision(network: nn.Module, precision: str) -> None:
+    """A module opts into bf16 by having a `dtype` attribute, as MLP does."""
     module: Any
     for module in network.modules():
         if "dtype" in vars(module):
@@ -1071,6 +1085,7 @@ def evaluate(policy: Policy, envs: list[Any], config: Config) -> float:
 
 
 def export(policy: Policy, observation_size: int) -> bytes:
+    """The content of policy.pt2, which takes a batch of any size."""
     example = [torch.zeros(2, size) for size in (observation_size, policy.memory_size) if size]
     batch, archive = torch.export.Dim("batch"), io.BytesIO()
     torch.export.save(torch.export.export(policy, (*example,), dynamic_shapes=[{0: batch}] * len(example)), archive)
@@ -1133,6 +1148,7 @@ def run_folder(config: Config, *sources: object) -> Path:
 
 
 def claim(folder: Path, restart: bool, cleanup: ExitStack) -> None:
+    """Lock the run folder against a second process. A restart first moves an earlier run aside."""
     with blame(f"cannot write to the run folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -1308,6 +1324,7 @@ class Run:
             self.timed_from = step, time.perf_counter()
 
     def start(self) -> None:
+        """Write the folder's first files, and set up wandb, the compiler and the signal handlers."""
         config, progress, cleanup = self.config, self.progress, self.cleanup
         settings = asdict(config) | {"existing": "auto"}  # reusing the file must not restart the run
         write_whole(self.folder / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
