@@ -1,8 +1,9 @@
-"""Copies finished runs into records/, with only what tools/report.py and tools/plot.py read.
+"""Copies finished runs into records/, with only what the tables and figures need.
 
-    python benchmark_results/keep.py runs/precision
+    python benchmark_results/keep.py runs/td3_bc
 
-A record is a run's result, its settings, and the lines of its metrics that hold an evaluation, to four digits.
+A record is a run's result, its settings, and the lines of its metrics that hold an evaluation, to four digits. What
+needs the checkpoint and the dataset is measured now, since neither is kept.
 """
 
 import json
@@ -10,18 +11,30 @@ import shutil
 import sys
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))
 
-def keep(run: Path, record: Path) -> None:
+import disagreement
+from support.probes import rebuild
+from support.runs import Run, read_runs
+
+
+def compact(row: dict) -> str:
+    rounded = json.loads(json.dumps(row), parse_float=lambda text: float(f"{float(text):.4g}"))
+    return json.dumps(rounded, separators=(",", ":")) + "\n"
+
+
+def keep(run: Run, record: Path) -> None:
     record.mkdir(parents=True, exist_ok=True)
     for name in "result.json", "config.yaml":
-        shutil.copyfile(run / name, record / name)
-    lines = (run / "metrics.jsonl").read_text().splitlines()
-    rows = [json.loads(line, parse_float=lambda text: float(f"{float(text):.4g}")) for line in lines]
-    evaluations = [json.dumps(row, separators=(",", ":")) + "\n" for row in rows if "eval_return" in row]
-    (record / "metrics.jsonl").write_text("".join(evaluations))
+        shutil.copyfile(run.folder / name, record / name)
+    (record / "metrics.jsonl").write_text("".join(compact(row) for row in run.metrics() if "eval_return" in row))
+    if run.settings.get("use_cure") and not run.settings["cure_constant_alpha"]:
+        (record / "disagreement.json").write_text(compact(disagreement.measure(rebuild(run, "", None).agent)))
 
 
 if __name__ == "__main__":
     for runs in map(Path, sys.argv[1:]):
-        for result in runs.glob("*/result.json"):
-            keep(result.parent, Path(__file__).parent / "records" / runs.name / result.parent.name)
+        finished, left_out = read_runs([runs])
+        sys.stderr.writelines(f"Left out: {folder}: {reason}\n" for folder, reason in left_out.items())
+        for run in finished:
+            keep(run, Path(__file__).parent / "records" / runs.name / run.folder.name)
