@@ -20,7 +20,8 @@ def weighted_sum(terms: list[tuple[float, Sample]]) -> tuple[float, float]:
 
 def mean(sample: Sample) -> str:
     centre, half = weighted_sum([(1, sample)])
-    return f"{centre:.2f} ({centre - half:.2f} to {centre + half:.2f})"
+    digits = 2 if abs(centre) < 10 else 0
+    return f"{centre:.{digits}f} ({centre - half:.{digits}f} to {centre + half:.{digits}f})"
 
 
 def difference(tasks: list[tuple[Sample, Sample]]) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))
 
 import disagreement
+import falls
 from support.probes import rebuild
 from support.runs import Run, read_runs
 
@@ -28,8 +29,11 @@ def keep(run: Run, record: Path) -> None:
     for name in "result.json", "config.yaml":
         shutil.copyfile(run.folder / name, record / name)
     (record / "metrics.jsonl").write_text("".join(compact(row) for row in run.metrics() if "eval_return" in row))
+    rebuilt = rebuild(run, "", None)
     if run.settings.get("use_cure") and not run.settings["cure_constant_alpha"]:
-        (record / "disagreement.json").write_text(compact(disagreement.measure(rebuild(run, "", None).agent)))
+        (record / "disagreement.json").write_text(compact(disagreement.measure(rebuilt.agent)))
+    if run.result["algorithm"].endswith("td3_bc") and run.result["env"].startswith(("hopper", "walker2d")):
+        (record / "falls.json").write_text(compact(falls.measure(rebuilt.agent, rebuilt.envs[0].unwrapped)))
 
 
 if __name__ == "__main__":

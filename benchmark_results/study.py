@@ -1,0 +1,129 @@
+"""Makes tables.md and figures/ from records/. It takes no arguments, and needs no data and no checkpoints."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))
+
+import intervals
+import plot
+from support import summary, tables
+from support.comparison import Comparison, compare
+from support.runs import Run, read_runs
+
+HERE = Path(__file__).resolve().parent
+
+# For each grid: its heading, and the pairs of arms whose difference answers a question.
+STUDIES = {
+    "td3_bc": (
+        "TD3+BC and CURE-TD3+BC",
+        [
+            ("cure", "td3_bc"),
+            ("cure_norm", "td3_bc"),
+            ("cure_norm", "td3_bc_norm"),
+            ("cure_norm", "constant_norm"),
+            ("cure_norm", "ceiling_norm"),
+            ("td3_bc_norm", "td3_bc"),
+        ],
+    ),
+}
+Figures = dict[str, Callable[[dict[str, float]], float]]
+DISAGREEMENT: Figures = {
+    "u at the data's action (median)": lambda x: x["u_data_action"],
+    "u at the policy's action, as a multiple of that": lambda x: x["u_policy_action"] / x["u_data_action"],
+    "u at a random action, likewise": lambda x: x["u_random_action"] / x["u_data_action"],
+    "u at a scrambled state, likewise": lambda x: x["u_scrambled_state"] / x["u_data_action"],
+    "alpha, 5th percentile": lambda x: x["alpha_low"],
+    "alpha, median": lambda x: x["alpha_median"],
+    "alpha, 95th percentile": lambda x: x["alpha_high"],
+    "alpha at a scrambled state (median)": lambda x: x["alpha_scrambled_state"],
+    "Rank correlation of u and sparsity": lambda x: x["rank_u_sparsity"],
+    "Rank correlation of alpha and u": lambda x: x["rank_alpha_u"],
+    "Rank correlation of alpha and sparsity": lambda x: x["rank_alpha_sparsity"],
+}
+FALLS: Figures = {
+    "Q at the policy's action": lambda x: x["q"],
+    "What the policy earns from there": lambda x: x["true_value"],
+    "u, as a multiple of its median over the data": lambda x: x["u_multiple"],
+}
+
+
+def table(header: list[str], *rows: list[str]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def data_name(runs: list[Run]) -> str:
+    return Path(runs[0].settings["dataset"]).stem
+
+
+def differences(comparison: Comparison, pairs: list[tuple[str, str]]) -> str:
+    """A cell is filled where both arms have several seeds on each of its tasks."""
+    scores = {cell: [run.score for run in runs] for cell, runs in comparison.cells.items() if len(runs) > 1}
+    columns = {data_name(runs): [task] for (task, _), runs in sorted(comparison.cells.items())}
+    columns |= {"Mean over the tasks": comparison.tasks} if len(columns) > 1 else {}
+
+    def cell(first: str, second: str, tasks: list[str]) -> str:
+        if not all((task, arm) in scores for task in tasks for arm in (first, second)):
+            return "not run"
+        return intervals.difference([(scores[task, first], scores[task, second]) for task in tasks])
+
+    rows = [[" - ".join(pair), *(cell(*pair, tasks) for tasks in columns.values())] for pair in pairs]
+    return table(["Difference", *columns], *rows)
+
+
+def each_seed(comparison: Comparison) -> str:
+    figures: dict[str, Callable[[Run], str]] = {
+        "Final score": lambda run: f"{run.score:.1f}",
+        "Last mean Q": lambda run: f"{run.result['last_evaluation']['q_mean']:,.0f}",
+        "Mean alpha over the run": lambda run: (
+            f"{fmean(row['alpha_mean'] for row in run.metrics()):.2f}" if run.settings.get("use_cure") else ""
+        ),
+    }
+    rows = []
+    for (_, arm), runs in sorted(comparison.cells.items()):
+        ordered = sorted(runs, key=lambda run: run.result["seed"])
+        rows.append([data_name(runs), arm, *("; ".join(filter(None, map(f, ordered))) for f in figures.values())])
+    return table(["Data", "Arm", *figures], *rows)
+
+
+def measures(comparison: Comparison, file: str, figures: Figures) -> str:
+    columns = {
+        f"{arm}, {data_name(runs)}": [json.loads((run.folder / file).read_text()) for run in runs]
+        for (_, arm), runs in sorted(comparison.cells.items())
+        if len(runs) > 1 and (runs[0].folder / file).exists()
+    }
+    rows = [
+        [label, *(intervals.mean([figure(probe) for probe in probes]) for probes in columns.values())]
+        for label, figure in figures.items()
+    ]
+    return table(["At the run's end", *columns], *rows)
+
+
+def page(records: Path) -> str:
+    parts = [
+        "# The study's tables\n",
+        "`study.py` writes this page from `records/`. [The front page](README.md) explains the arms and the measures.\n"
+        "All data is stand-in data. A score is a mean ± standard deviation (number of seeds); other brackets are 95% "
+        "intervals.\n",
+    ]
+    for grid, (title, pairs) in STUDIES.items():
+        comparison = compare(read_runs([records / grid])[0], any_version=True)
+        scores = [entry for entry in summary.summarize(comparison) if entry.kind == "run"]
+        parts += [f"## {title}\n", tables.markdown(scores, comparison.notes).rstrip() + "\n"]
+        parts += [differences(comparison, pairs), f"![Scores over training](figures/{grid}.png)\n"]
+        parts += ["### Seed by seed\n", each_seed(comparison), f"![Mean Q over training](figures/{grid}_q.png)\n"]
+        parts += ["### u and alpha\n", measures(comparison, "disagreement.json", DISAGREEMENT)]
+        parts += ["### Ten steps before a fall\n", measures(comparison, "falls.json", FALLS)]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    (HERE / "tables.md").write_text(page(HERE / "records"), encoding="utf-8")
+    print(f"Wrote {HERE / 'tables.md'}")
+    for grid in STUDIES:
+        for suffix, metric in ("", ""), ("_q", "q_mean"):
+            options = [f"--metric={metric}", f"--output={HERE}/figures/{grid}{suffix}.png", "--any_script_version"]
+            plot.main(["curves", str(HERE / "records" / grid), *options])

@@ -1,0 +1,101 @@
+"""The study in benchmark_results/: its statistics, its measures, and whether its tables are its records'."""
+
+import json
+from dataclasses import asdict
+from types import SimpleNamespace
+
+import collect
+import disagreement
+import falls
+import intervals
+import keep
+import numpy as np
+import pytest
+import study
+import td3_bc
+import torch
+import yaml
+from helpers import CURE_SCRIPTS, ROOT, fix_output, make_agent, metrics
+from scipy import stats
+from support.common import make_env
+from support.grid import read_jobs
+from support.runs import read_run
+
+RESULTS = ROOT / "benchmark_results"
+
+
+def test_the_tables_are_those_of_the_records():
+    assert (RESULTS / "tables.md").read_text(encoding="utf-8") == study.page(RESULTS / "records")
+
+
+@pytest.mark.parametrize("records", sorted((RESULTS / "records").iterdir()), ids=lambda path: path.name)
+def test_every_record_is_a_run_of_its_grid(records):
+    planned = [asdict(job.config) for job in read_jobs(RESULTS / f"grids/{records.name}.yaml", [], ["python"])]
+    for folder in records.iterdir():
+        settings = yaml.safe_load((folder / "config.yaml").read_text())
+        assert any(settings.items() <= plan.items() for plan in planned), folder.name
+
+
+def test_an_interval_on_one_task_is_welchs():
+    first, second = [80.0, 91.0, 97.0], [70.0, 72.0, 75.0, 71.0]
+    low, high = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
+    assert intervals.difference([(first, second)]) == f"+17.3 ({low:.1f} to {high:.1f})"
+    assert intervals.mean([1, 2, 3]) == "2.00 (-0.48 to 4.48)"
+    assert intervals.mean([2, 2]) == "2.00 (2.00 to 2.00)"
+
+
+def test_a_mean_over_tasks_pools_their_seeds_but_not_their_levels():
+    # Four samples with variance 1 and three seeds each: 8 degrees of freedom, and 2.306 sqrt(4 / 3) / 2 = 1.33.
+    tasks = [([11, 12, 13], [1, 2, 3]), ([101, 102, 103], [103, 104, 105])]
+    assert intervals.difference(tasks) == "+4.0 (2.7 to 5.3)"
+
+
+def test_the_measures_see_critics_that_disagree_where_the_data_is_thin():
+    """States lie on a line and thin out along it. u grows along it, away from it, and with the action's size."""
+    torch.manual_seed(0)
+    states = torch.randn(4000, 1).expand(-1, 2)
+
+    def critics(states, actions):
+        spread = states[:, 0].abs() + 10 * (states[:, 0] - states[:, 1]).abs() + 10 * actions[:, 0].abs()
+        return torch.stack([-spread, 0 * spread, spread])
+
+    agent = SimpleNamespace(
+        data=SimpleNamespace(observations=states, actions=torch.zeros(4000, 1), rewards=torch.zeros(4000)),
+        state_scaler=lambda x: x,
+        action_scaler=lambda x: x,
+        policy=lambda: lambda x: torch.full((len(x), 1), 0.1),
+        critics=critics,
+        coefficient=lambda states, u: -u,
+    )
+    found = disagreement.measure(agent)
+    assert found["u_data_action"] == pytest.approx(0.674, abs=0.05)  # the median of |N(0, 1)|
+    assert found["u_policy_action"] == pytest.approx(found["u_data_action"] + 1)
+    assert found["u_random_action"] == pytest.approx(5.8, abs=0.4)
+    assert found["u_scrambled_state"] > 10
+    assert found["rank_u_sparsity"] > 0.7
+    assert (found["rank_alpha_u"], found["rank_alpha_sparsity"]) == pytest.approx((-1, -found["rank_u_sparsity"]))
+
+
+@pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
+def test_a_record_keeps_the_evaluations_and_the_measures(runner, tmp_path, monkeypatch):
+    monkeypatch.setattr(disagreement, "STATES", 50)
+    folder, record = runner.train(), tmp_path / "record"
+    keep.keep(read_run(folder), record)
+    returns = [row["eval_return"] for row in metrics(folder) if "eval_return" in row]
+    assert [row["eval_return"] for row in metrics(record)] == pytest.approx(returns, rel=1e-3)
+    assert read_run(record).score == read_run(folder).score
+    measures = json.loads((record / "disagreement.json").read_text())
+    assert np.isfinite([figure(measures) for figure in study.DISAGREEMENT.values()]).all()
+
+
+def test_the_true_value_before_a_fall_is_the_return_of_the_policy_that_fell():
+    env, action = make_env("hopper-medium-v2", "offline_tasks"), np.float32([0.1, 0.1, 0.1])
+    arrays = collect.record(env, [lambda observation, memory: (action, memory)], 600, 0, np.random.default_rng(0))
+    agent = make_agent(td3_bc, arrays)
+    fix_output(agent.actor, np.arctanh(action).tolist())
+    fix_output(agent.critics.stack, [7.0, 9.0])
+    ends = np.flatnonzero(arrays["terminals"])
+    returns = [arrays["rewards"][end - 10 : end + 1] @ 0.99 ** np.arange(11) for end in ends]
+    assert len(ends) > 3
+    expected = {"q": 7, "true_value": np.mean(returns), "u_multiple": 1}
+    assert falls.measure(agent, env.unwrapped) == pytest.approx(expected, rel=1e-3)
