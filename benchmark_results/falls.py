@@ -5,27 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from truth import true_value
 
-STARTS, STEPS_BEFORE, HORIZON = 100, 10, 500  # later rewards would add under 1% at a discount of 0.99
-
-
-def place(simulator: Any, observation: Tensor) -> None:
-    """Put a locomotion robot where an observation shows it. That omits its x position, on which nothing depends."""
-    simulator.reset(seed=0)
-    state = np.r_[0, observation.numpy()]
-    simulator.set_state(state[: simulator.model.nq], state[simulator.model.nq :])
-
-
-def true_value(agent: Any, simulator: Any, observation: Tensor) -> float:
-    """The discounted return that the policy earns from there, which is what Q estimates."""
-    place(simulator, observation)
-    policy, value = agent.policy(), 0.0
-    for step in range(HORIZON):
-        seen, reward, fell, *_ = simulator.step(policy(observation[None])[0].numpy())
-        observation, value = torch.tensor(seen).float(), value + agent.config.discount**step * reward
-        if fell:
-            break
-    return value
+STARTS, STEPS_BEFORE = 100, 10
 
 
 def measure(agent: Any, simulator: Any) -> dict[str, float]:

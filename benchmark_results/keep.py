@@ -15,6 +15,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))
 
 import disagreement
 import falls
+import penalties
 from support.probes import rebuild
 from support.runs import Run, read_runs
 
@@ -34,6 +35,8 @@ def keep(run: Run, record: Path) -> None:
         (record / "disagreement.json").write_text(compact(disagreement.measure(rebuilt.agent)))
     if run.result["algorithm"].endswith("td3_bc") and run.result["env"].startswith(("hopper", "walker2d")):
         (record / "falls.json").write_text(compact(falls.measure(rebuilt.agent, rebuilt.envs[0].unwrapped)))
+    if run.result["algorithm"] == "moba" and run.result["env"].startswith(("halfcheetah", "hopper", "walker2d")):
+        (record / "penalties.json").write_text(compact(penalties.measure(rebuilt)))
 
 
 if __name__ == "__main__":

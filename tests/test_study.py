@@ -9,16 +9,20 @@ import disagreement
 import falls
 import intervals
 import keep
+import moba
 import numpy as np
+import penalties
 import pytest
 import study
 import td3_bc
 import torch
+import truth
 import yaml
 from helpers import CURE_SCRIPTS, ROOT, fix_output, make_agent, metrics
 from scipy import stats
 from support.common import make_env
 from support.grid import read_jobs
+from support.probes import Rebuilt
 from support.runs import read_run
 
 RESULTS = ROOT / "benchmark_results"
@@ -99,3 +103,38 @@ def test_the_true_value_before_a_fall_is_the_return_of_the_policy_that_fell():
     assert len(ends) > 3
     expected = {"q": 7, "true_value": np.mean(returns), "u_multiple": 1}
     assert falls.measure(agent, env.unwrapped) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.fixture
+def cheetah():
+    env, rng = make_env("halfcheetah-medium-v2", "offline_tasks"), np.random.default_rng(0)
+    return env, collect.record(env, [lambda observation, memory: (rng.uniform(-1, 1, 6), memory)], 100, 0, rng)
+
+
+def test_a_true_step_is_the_recorded_one(cheetah):
+    env, arrays = cheetah
+    states, actions = torch.tensor(arrays["observations"]), torch.tensor(arrays["actions"])
+    found = torch.stack([truth.true_step(env.unwrapped, *pair) for pair in zip(states, actions, strict=True)])
+    recorded = np.c_[arrays["next_observations"] - arrays["observations"], arrays["rewards"]]
+    np.testing.assert_allclose(found, recorded, atol=1e-3)
+
+
+def test_the_readings_part_where_the_elites_disagree_because_they_are_wrong(cheetah, monkeypatch):
+    """The two elites miss the reward by +-|a_0|, while u all but stands still. The third member is no elite."""
+    monkeypatch.setattr(penalties, "ROLLOUTS", 40)
+    env, arrays = cheetah
+    agent = make_agent(moba, arrays)
+    fix_output(agent.actor.head.mlp, [0.0] * 12)  # a log sd of 0 makes epsilon 2/7
+
+    def forward(states, actions):
+        mean = torch.stack([truth.true_step(env.unwrapped, *pair) for pair in zip(states, actions, strict=True)])
+        mean, miss = mean.repeat(3, 1, 1), actions[:, 0].abs()
+        mean[:, :, -1] += torch.stack([miss, -miss, 100 - 100 * miss])
+        return mean, (1e-3 * miss - np.log(18).item())[:, None].expand_as(mean)
+
+    agent.model.forward = forward
+    with pytest.warns(stats.ConstantInputWarning):  # of epsilon
+        found = penalties.measure(Rebuilt(moba, agent, [env]))
+    ranks = [found[f"rank_{name}"] for name in ("paper", "coverage", "fixed", "omega")]
+    assert ranks == pytest.approx([-1, 1, 1, 1], abs=0.01)
+    assert found["worst_paper"] < 0.9 < found["worst_fixed"] < 1.01 < found["worst_coverage"] < found["worst_error"]
