@@ -21,10 +21,10 @@ def weighted_sum(terms: list[tuple[float, Sample]]) -> tuple[float, float]:
 def mean(sample: Sample) -> str:
     centre, half = weighted_sum([(1, sample)])
     digits = 2 if abs(centre) < 10 else 0
-    return f"{centre:.{digits}f} ({centre - half:.{digits}f} to {centre + half:.{digits}f})"
+    return f"{centre:z.{digits}f} ({centre - half:z.{digits}f} to {centre + half:z.{digits}f})"
 
 
 def difference(tasks: list[tuple[Sample, Sample]]) -> str:
     """One arm less another, averaged over the tasks. The tasks are taken as given, and only the seeds as drawn."""
     centre, half = weighted_sum([(sign / len(tasks), arms[sign < 0]) for arms in tasks for sign in (1, -1)])
-    return f"{centre:+.1f} ({centre - half:.1f} to {centre + half:.1f})"
+    return f"{centre:+z.1f} ({centre - half:z.1f} to {centre + half:z.1f})"

@@ -67,7 +67,7 @@ def differences(comparison: Comparison, pairs: list[tuple[str, str]]) -> str:
 
     def cell(first: str, second: str, tasks: list[str]) -> str:
         if not all((task, arm) in scores for task in tasks for arm in (first, second)):
-            return "not run"
+            return "too few seeds"
         return intervals.difference([(scores[task, first], scores[task, second]) for task in tasks])
 
     rows = [[" - ".join(pair), *(cell(*pair, tasks) for tasks in columns.values())] for pair in pairs]
@@ -76,6 +76,8 @@ def differences(comparison: Comparison, pairs: list[tuple[str, str]]) -> str:
 
 def each_seed(comparison: Comparison) -> str:
     figures: dict[str, Callable[[Run], str]] = {
+        "Seed": lambda run: str(run.result["seed"]),
+        "Precision": lambda run: run.result["precision"],
         "Final score": lambda run: f"{run.score:.1f}",
         "Last mean Q": lambda run: f"{run.result['last_evaluation']['q_mean']:,.0f}",
         "Mean alpha over the run": lambda run: (
