@@ -59,6 +59,10 @@ def data_name(runs: list[Run]) -> str:
     return Path(runs[0].settings["dataset"]).stem
 
 
+def by_seed(runs: list[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: run.result["seed"])
+
+
 def differences(comparison: Comparison, pairs: list[tuple[str, str]]) -> str:
     """A cell is filled where both arms have several seeds on each of its tasks."""
     scores = {cell: [run.score for run in runs] for cell, runs in comparison.cells.items() if len(runs) > 1}
@@ -86,19 +90,23 @@ def each_seed(comparison: Comparison) -> str:
     }
     rows = []
     for (_, arm), runs in sorted(comparison.cells.items()):
-        ordered = sorted(runs, key=lambda run: run.result["seed"])
-        rows.append([data_name(runs), arm, *("; ".join(filter(None, map(f, ordered))) for f in figures.values())])
+        cells = ("; ".join(filter(None, map(figure, by_seed(runs)))) for figure in figures.values())
+        rows.append([data_name(runs), arm, *cells])
     return table(["Data", "Arm", *figures], *rows)
 
 
-def measures(comparison: Comparison, file: str, figures: Figures) -> str:
+def listed(sample: intervals.Sample) -> str:
+    return "; ".join(f"{value:.1f}" for value in sample)
+
+
+def measures(comparison: Comparison, file: str, figures: Figures, cell: Callable[[intervals.Sample], str]) -> str:
     columns = {
-        f"{arm}, {data_name(runs)}": [json.loads((run.folder / file).read_text()) for run in runs]
+        f"{arm}, {data_name(runs)}": [json.loads((run.folder / file).read_text()) for run in by_seed(runs)]
         for (_, arm), runs in sorted(comparison.cells.items())
         if len(runs) > 1 and (runs[0].folder / file).exists()
     }
     rows = [
-        [label, *(intervals.mean([figure(probe) for probe in probes]) for probes in columns.values())]
+        [label, *(cell([figure(probe) for probe in probes]) for probes in columns.values())]
         for label, figure in figures.items()
     ]
     return table(["At the run's end", *columns], *rows)
@@ -117,8 +125,8 @@ def page(records: Path) -> str:
         parts += [f"## {title}\n", tables.markdown(scores, comparison.notes).rstrip() + "\n"]
         parts += [differences(comparison, pairs), f"![Scores over training](figures/{grid}.png)\n"]
         parts += ["### Seed by seed\n", each_seed(comparison), f"![Mean Q over training](figures/{grid}_q.png)\n"]
-        parts += ["### u and alpha\n", measures(comparison, "disagreement.json", DISAGREEMENT)]
-        parts += ["### Ten steps before a fall\n", measures(comparison, "falls.json", FALLS)]
+        parts += ["### u and alpha\n", measures(comparison, "disagreement.json", DISAGREEMENT, intervals.mean)]
+        parts += ["### Ten steps before a fall, seed by seed\n", measures(comparison, "falls.json", FALLS, listed)]
     return "\n".join(parts)
 
 

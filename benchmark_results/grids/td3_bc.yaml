@@ -13,6 +13,6 @@ blocks:
   - scripts: [td3_bc]
     settings: {name: td3_bc_norm, critic_layer_norm: true}
   - scripts: [td3_bc]
-  - scripts: [cure_td3_bc]  # added once the constant at 2 had failed there: would CURE's upper bound do as well?
+  - scripts: [cure_td3_bc]  # chosen after seeing the constant at 2 fail on seed 1: would CURE's upper bound do as well?
     configs: [stand_ins/hopper_medium]
     settings: {name: ceiling_norm, critic_layer_norm: true, cure_constant_alpha: 5}

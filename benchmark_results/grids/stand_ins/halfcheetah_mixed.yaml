@@ -1,0 +1,2 @@
+env: halfcheetah-medium-replay-v2
+dataset: data/halfcheetah_mixed.hdf5
