@@ -1266,7 +1266,10 @@ class Run:
     def prepare(self, function: Callable[..., Metrics], draw: Callable, **options: Any) -> Callable[[], Metrics]:
         """`function(*draw(), **options)` as one compiled graph, and one CUDA graph. The warm-up is undone."""
         if self.compiles:
-            function = torch.compile(function, fullgraph=True, dynamic=False)
+            # GCC 12 and 13 can drop stores that a bf16 transpose needs. -fno-dse stops that; it rides on another flag.
+            gcc = importlib.import_module("torch._inductor.cpp_builder").is_gcc()
+            flags: dict[str, Any] = {"cpp.enable_floating_point_contract_flag": "off -fno-dse" if gcc else "off"}
+            function = torch.compile(function, fullgraph=True, dynamic=False, options=flags)
 
         def step() -> Metrics:
             return function(*draw(), **options)

@@ -18,6 +18,7 @@ from helpers import (
     result,
 )
 from torch._dynamo.utils import counters
+from torch._inductor import cpp_builder
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -160,6 +161,34 @@ def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path,
         )
     runner.train(compile=True, seed=1, **extras)
     assert counters["stats"]["unique_graphs"] == graphs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_compiled_gradients_are_the_eager_ones_in_bf16_at_full_width(runner, tmp_path, layer_norm):
+    """Small layers get other kernels than these, one of which GCC 12 and 13 get wrong without -fno-dse."""
+    settings = {"precision": "bf16", "hidden_dim": 256, "batch_size": 256, "critic_layer_norm": layer_norm}
+    settings |= {"max_timesteps": 2} | having(runner.script, model_hidden_dim=200, gru_dim=128, context_dim=16)
+    eager = checkpoint(runner.train(checkpoints_path=tmp_path / "eager", **settings))["agent"]
+    compiled = checkpoint(runner.train(compile=True, **settings))["agent"]
+    gradients = [key for key in eager if "adam.means" in key]  # Adam's first averages
+    assert len(gradients) >= 12
+    for key in gradients:
+        assert (compiled[key] - eager[key]).norm() <= 0.2 * eager[key].norm() + 1e-6, key
+
+
+@pytest.mark.parametrize("gcc", [True, False])
+def test_only_gcc_is_told_to_keep_its_stores(runner, monkeypatch, gcc):
+    def compile_by_noting_the_flags(function, options, **_):
+        with torch._inductor.config.patch(options):
+            flags.extend(cpp_builder.CppOptions().get_cflags())
+        return function
+
+    flags = []
+    monkeypatch.setattr(cpp_builder, "is_gcc", lambda: gcc)
+    monkeypatch.setattr(torch, "compile", compile_by_noting_the_flags)
+    runner.train(compile=True, max_timesteps=1)
+    assert {flag for flag in flags if "contract" in flag} == {"ffp-contract=off" + " -fno-dse" * gcc}
 
 
 @needs_gpu
