@@ -29,6 +29,7 @@ STUDIES = {
             ("td3_bc_norm", "td3_bc"),
         ],
     ),
+    "cql": ("CQL and CURE-CQL, reduced", [("cure_cql", "cql"), ("cure_cql", "constant_cql"), ("constant_cql", "cql")]),
 }
 Figures = dict[str, Callable[[dict[str, float]], float]]
 DISAGREEMENT: Figures = {
@@ -99,7 +100,16 @@ def listed(sample: intervals.Sample) -> str:
     return "; ".join(f"{value:.1f}" for value in sample)
 
 
-def measures(comparison: Comparison, file: str, figures: Figures, cell: Callable[[intervals.Sample], str]) -> str:
+# For each file of measures that a record can hold: its heading, its rows, and how a cell shows the seeds.
+MEASURES: dict[str, tuple[str, Figures, Callable[[intervals.Sample], str]]] = {
+    "disagreement.json": ("u and alpha", DISAGREEMENT, intervals.mean),
+    "falls.json": ("Ten steps before a fall, seed by seed", FALLS, listed),
+}
+
+
+def measures(comparison: Comparison, file: str) -> list[str]:
+    """A heading and a table, or nothing if no arm has the file."""
+    heading, figures, cell = MEASURES[file]
     columns = {
         f"{arm}, {data_name(runs)}": [json.loads((run.folder / file).read_text()) for run in by_seed(runs)]
         for (_, arm), runs in sorted(comparison.cells.items())
@@ -109,7 +119,7 @@ def measures(comparison: Comparison, file: str, figures: Figures, cell: Callable
         [label, *(cell([figure(probe) for probe in probes]) for probes in columns.values())]
         for label, figure in figures.items()
     ]
-    return table(["At the run's end", *columns], *rows)
+    return [f"### {heading}\n", table(["At the run's end", *columns], *rows)] if columns else []
 
 
 def page(records: Path) -> str:
@@ -125,8 +135,7 @@ def page(records: Path) -> str:
         parts += [f"## {title}\n", tables.markdown(scores, comparison.notes).rstrip() + "\n"]
         parts += [differences(comparison, pairs), f"![Scores over training](figures/{grid}.png)\n"]
         parts += ["### Seed by seed\n", each_seed(comparison), f"![Mean Q over training](figures/{grid}_q.png)\n"]
-        parts += ["### u and alpha\n", measures(comparison, "disagreement.json", DISAGREEMENT, intervals.mean)]
-        parts += ["### Ten steps before a fall, seed by seed\n", measures(comparison, "falls.json", FALLS, listed)]
+        parts += [part for file in MEASURES for part in measures(comparison, file)]
     return "\n".join(parts)
 
 
