@@ -30,6 +30,16 @@ STUDIES = {
         ],
     ),
     "cql": ("CQL and CURE-CQL, reduced", [("cure_cql", "cql"), ("cure_cql", "constant_cql"), ("constant_cql", "cql")]),
+    "model_based": (
+        "MOPO and MOBA, reduced",
+        [
+            ("moba_paper", "mopo"),
+            ("moba_coverage", "mopo"),
+            ("moba_fixed", "mopo"),
+            ("moba_paper", "moba_fixed"),
+            ("moba_coverage", "moba_fixed"),
+        ],
+    ),
 }
 Figures = dict[str, Callable[[dict[str, float]], float]]
 DISAGREEMENT: Figures = {
@@ -49,6 +59,17 @@ FALLS: Figures = {
     "Q at the policy's action": lambda x: x["q"],
     "What the policy earns from there": lambda x: x["true_value"],
     "u, as a multiple of its median over the data": lambda x: x["u_multiple"],
+}
+PENALTIES: Figures = {
+    "Rank correlation with the error: the `fixed` penalty, which is u": lambda x: x["rank_fixed"],
+    "The `paper` penalty's, minus that": lambda x: x["rank_paper"] - x["rank_fixed"],
+    "The `coverage` penalty's, minus that": lambda x: x["rank_coverage"] - x["rank_fixed"],
+    "omega's own": lambda x: x["rank_omega"],
+    "epsilon's own": lambda x: x["rank_epsilon"],
+    "The error in its worst tenth of steps, as a multiple of the rest": lambda x: x["worst_error"],
+    "The `fixed` penalty at those steps, likewise": lambda x: x["worst_fixed"],
+    "The `paper` penalty, likewise": lambda x: x["worst_paper"],
+    "The `coverage` penalty, likewise": lambda x: x["worst_coverage"],
 }
 
 
@@ -79,15 +100,19 @@ def differences(comparison: Comparison, pairs: list[tuple[str, str]]) -> str:
     return table(["Difference", *columns], *rows)
 
 
+def mean_weight(run: Run) -> str:
+    """Of CURE's alpha or MOBA's lambda. A baseline has neither."""
+    weights = [row[key] for row in run.metrics() for key in ("alpha_mean", "rollout_lambda") if key in row]
+    return f"{fmean(weights):.2f}" if weights else ""
+
+
 def each_seed(comparison: Comparison) -> str:
     figures: dict[str, Callable[[Run], str]] = {
         "Seed": lambda run: str(run.result["seed"]),
         "Precision": lambda run: run.result["precision"],
         "Final score": lambda run: f"{run.score:.1f}",
         "Last mean Q": lambda run: f"{run.result['last_evaluation']['q_mean']:,.0f}",
-        "Mean alpha over the run": lambda run: (
-            f"{fmean(row['alpha_mean'] for row in run.metrics()):.2f}" if run.settings.get("use_cure") else ""
-        ),
+        "Mean alpha or lambda over the run": mean_weight,
     }
     rows = []
     for (_, arm), runs in sorted(comparison.cells.items()):
@@ -104,6 +129,7 @@ def listed(sample: intervals.Sample) -> str:
 MEASURES: dict[str, tuple[str, Figures, Callable[[intervals.Sample], str]]] = {
     "disagreement.json": ("u and alpha", DISAGREEMENT, intervals.mean),
     "falls.json": ("Ten steps before a fall, seed by seed", FALLS, listed),
+    "penalties.json": ("The penalty and the model's true error", PENALTIES, intervals.mean),
 }
 
 
