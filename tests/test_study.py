@@ -1,6 +1,7 @@
 """The study in benchmark_results/: its statistics, its measures, and whether its tables are its records'."""
 
 import json
+import re
 from dataclasses import asdict
 from types import SimpleNamespace
 
@@ -30,6 +31,14 @@ RESULTS = ROOT / "benchmark_results"
 
 def test_the_tables_are_those_of_the_records():
     assert (RESULTS / "tables.md").read_text(encoding="utf-8") == study.page(RESULTS / "records")
+
+
+@pytest.mark.parametrize("page", ["README.md", "benchmark_results/README.md"])
+def test_a_quoted_interval_stands_in_the_tables(page):
+    quoted = re.findall(r"[-+]?[\d.]+ \(-?[\d.]+ to -?[\d.]+\)", (ROOT / page).read_text(encoding="utf-8"))
+    tables = (RESULTS / "tables.md").read_text(encoding="utf-8")
+    assert quoted
+    assert [interval for interval in quoted if f"| {interval} |" not in tables] == []
 
 
 @pytest.mark.parametrize("records", sorted((RESULTS / "records").iterdir()), ids=lambda path: path.name)

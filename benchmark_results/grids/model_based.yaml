@@ -1,6 +1,6 @@
 # Does MOBA beat MOPO, and does either reading of its penalty beat a fixed one? All arms share one fitted ensemble, and
 # are reduced alike: half the width, faster learning rates and targets, and about 256 rows an update. On seed 0, MOPO
-# passed its data's score with these. It did not on halfcheetah, in runs half as long again.
+# passed its data's score with these. It did not on halfcheetah: see trials.md.
 configs: [stand_ins/hopper_small]
 presets: [presets/laptop]
 seeds: [1, 2, 3]
