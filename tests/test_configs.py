@@ -128,6 +128,14 @@ def test_the_laptop_preset_shrinks_any_task_and_keeps_its_penalty(script, task):
     assert "penalty_coef" not in changed
 
 
+@pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
+@pytest.mark.parametrize("task", DOMAINS)
+def test_the_steady_preset_adds_layer_norm_to_any_task_and_nothing_else(script, task):
+    files = ["--config", str(config_file(task)), "--config", str(ROOT / "configs/presets/steady.yaml")]
+    paper, steady = (dataclasses.asdict(script.parse_config(argv)) for argv in (files[:2], files))
+    assert {key: value for key, value in steady.items() if value != paper[key]} == {"critic_layer_norm": True}
+
+
 def test_every_config_is_checked():
     assert set((ROOT / "configs").glob("*.yaml")) == {config_file(task) for task in DOMAINS | PENALTIES}
 

@@ -16,3 +16,9 @@ blocks:
   - scripts: [cure_td3_bc]  # chosen after seeing the constant at 2 fail on seed 1: would CURE's upper bound do as well?
     configs: [stand_ins/hopper_medium]
     settings: {name: ceiling_norm, critic_layer_norm: true, cure_constant_alpha: 5}
+  - scripts: [cure_td3_bc]  # the preset, which is cure_norm, on a task that had no part in choosing it
+    configs: [stand_ins/walker2d_medium]
+    presets: [presets/steady]
+    settings: {name: cure_norm}
+  - scripts: [td3_bc]
+    configs: [stand_ins/walker2d_medium]
