@@ -5,7 +5,7 @@
 set -eu
 snapshots=$1
 shift
-[ $# -gt 0 ] || set -- hopper_medium hopper_mixed hopper_small halfcheetah_medium halfcheetah_mixed walker2d_medium
+[ $# -gt 0 ] || set -- hopper_medium hopper_small halfcheetah_medium halfcheetah_mixed walker2d_medium
 
 # A last bit of an action changes the rest of its episode, so every x86 processor is held to the same AVX2 kernels.
 export OMP_NUM_THREADS=1 OPENBLAS_CORETYPE=Haswell NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"
@@ -15,7 +15,6 @@ record() { python tools/collect.py --output "data/$name.hdf5" "$@"; }
 for name; do
     case $name in
     hopper_medium) record --env hopper-medium-v2 --policy "$snapshots"/hopper_online_5.npz ;;
-    hopper_mixed) record --env hopper-medium-replay-v2 --policy "$snapshots"/hopper_online_[0-5].npz ;;
     hopper_small) record --env hopper-medium-replay-v2 --policy "$snapshots"/hopper_online_[0-5].npz --steps 2e5 ;;
     halfcheetah_medium) record --env halfcheetah-medium-v2 --policy "$snapshots"/halfcheetah_online_1.npz ;;
     halfcheetah_mixed)

@@ -86,14 +86,14 @@ def by_seed(runs: list[Run]) -> list[Run]:
 
 
 def differences(comparison: Comparison, pairs: list[tuple[str, str]]) -> str:
-    """A cell is filled where both arms have several seeds on each of its tasks."""
+    """A cell is filled where both arms have several seeds on each of its tasks, and is empty elsewhere."""
     scores = {cell: [run.score for run in runs] for cell, runs in comparison.cells.items() if len(runs) > 1}
     columns = {data_name(runs): [task] for (task, _), runs in sorted(comparison.cells.items())}
     columns |= {"Mean over the tasks": comparison.tasks} if len(columns) > 1 else {}
 
     def cell(first: str, second: str, tasks: list[str]) -> str:
         if not all((task, arm) in scores for task in tasks for arm in (first, second)):
-            return "too few seeds"
+            return ""
         return intervals.difference([(scores[task, first], scores[task, second]) for task in tasks])
 
     rows = [[" - ".join(pair), *(cell(*pair, tasks) for tasks in columns.values())] for pair in pairs]

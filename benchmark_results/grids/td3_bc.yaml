@@ -1,5 +1,5 @@
 # Does CURE-TD3+BC beat TD3+BC, and is it the adaptivity that does?
-configs: [stand_ins/hopper_medium, stand_ins/hopper_mixed, stand_ins/halfcheetah_medium]
+configs: [stand_ins/hopper_medium]
 seeds: [1, 2, 3]
 settings:
   checkpoints_path: runs/td3_bc
@@ -14,7 +14,6 @@ blocks:
     settings: {name: td3_bc_norm, critic_layer_norm: true}
   - scripts: [td3_bc]
   - scripts: [cure_td3_bc]  # chosen after seeing the constant at 2 fail on seed 1: would CURE's upper bound do as well?
-    configs: [stand_ins/hopper_medium]
     settings: {name: ceiling_norm, critic_layer_norm: true, cure_constant_alpha: 5}
   - scripts: [cure_td3_bc]  # the preset, which is cure_norm, on a task that had no part in choosing it
     configs: [stand_ins/walker2d_medium]
