@@ -970,7 +970,7 @@ def main(argv: list[str] | None = None) -> None:
                 warned = True
                 tqdm.write(
                     "warning: mean Q is more than the data's rewards can add up to, so the critics are diverging. "
-                    "The remedy is --critic_layer_norm true.",
+                    "The remedy, unless it is on already, is --critic_layer_norm true.",
                     file=sys.stderr,
                 )
 
