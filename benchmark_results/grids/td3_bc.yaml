@@ -21,3 +21,6 @@ blocks:
     settings: {name: cure_norm}
   - scripts: [td3_bc]
     configs: [stand_ins/walker2d_medium]
+  - scripts: [cure_td3_bc]  # chosen after seeing the preset's score collapse at times: does the firmer constant hold it?
+    configs: [stand_ins/walker2d_medium]
+    settings: {name: ceiling_norm, critic_layer_norm: true, cure_constant_alpha: 5}
