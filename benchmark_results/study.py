@@ -26,6 +26,7 @@ STUDIES = {
             ("cure_norm", "td3_bc_norm"),
             ("cure_norm", "constant_norm"),
             ("cure_norm", "ceiling_norm"),
+            ("ceiling_norm", "td3_bc"),
             ("td3_bc_norm", "td3_bc"),
         ],
     ),
@@ -106,11 +107,17 @@ def mean_weight(run: Run) -> str:
     return f"{fmean(weights):.2f}" if weights else ""
 
 
+def lowest_late_score(run: Run) -> str:
+    scores = [row["d4rl_normalized_score"] for row in run.metrics() if "d4rl_normalized_score" in row]
+    return f"{min(scores[-10:]):.1f}"
+
+
 def each_seed(comparison: Comparison) -> str:
     figures: dict[str, Callable[[Run], str]] = {
         "Seed": lambda run: str(run.result["seed"]),
         "Precision": lambda run: run.result["precision"],
         "Final score": lambda run: f"{run.score:.1f}",
+        "Lowest of the last ten evaluations": lowest_late_score,
         "Last mean Q": lambda run: f"{run.result['last_evaluation']['q_mean']:,.0f}",
         "Mean alpha or lambda over the run": mean_weight,
     }
