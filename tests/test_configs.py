@@ -130,10 +130,11 @@ def test_the_laptop_preset_shrinks_any_task_and_keeps_its_penalty(script, task):
 
 @pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
 @pytest.mark.parametrize("task", DOMAINS)
-def test_the_steady_preset_adds_layer_norm_to_any_task_and_nothing_else(script, task):
+def test_the_steady_preset_adds_layer_norm_and_a_constant_to_any_task(script, task):
     files = ["--config", str(config_file(task)), "--config", str(ROOT / "configs/presets/steady.yaml")]
     paper, steady = (dataclasses.asdict(script.parse_config(argv)) for argv in (files[:2], files))
-    assert {key: value for key, value in steady.items() if value != paper[key]} == {"critic_layer_norm": True}
+    changed = {key: value for key, value in steady.items() if value != paper[key]}
+    assert changed == {"critic_layer_norm": True, "cure_constant_alpha": 5}
 
 
 def test_every_config_is_checked():
