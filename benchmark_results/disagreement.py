@@ -1,4 +1,4 @@
-"""Measures, on a finished CURE run, whether u is higher away from the data and whether alpha follows it."""
+"""Measures, on a finished CURE run, whether u rises away from the data, and alpha with it."""
 
 from typing import Any
 
@@ -10,13 +10,18 @@ STATES, REFERENCE, NEIGHBOUR = 2000, 100_000, 10
 
 
 def sparsity(states: Tensor, reference: Tensor) -> Tensor:
-    """How thin the data is around each state: the distance to its tenth nearest among the reference states."""
-    nearest = (torch.cdist(some, reference).topk(NEIGHBOUR, largest=False).values for some in states.split(200))
+    """How thin the data is around each state: the distance to its tenth nearest among the reference
+    states."""
+    nearest = (
+        torch.cdist(some, reference).topk(NEIGHBOUR, largest=False).values
+        for some in states.split(200)
+    )
     return torch.cat([distances[:, -1] for distances in nearest])
 
 
 def measure(agent: Any) -> dict[str, float]:
-    """A scrambled state takes each entry from another row: each is typical of the data, and together they are not."""
+    """A scrambled state takes each entry from another row: each is typical of the data, and
+    together they are not."""
     torch.manual_seed(0)
     data, order = agent.data, torch.randperm(len(agent.data.rewards))
     rows, others = order[:STATES], order[STATES : STATES + REFERENCE]
@@ -39,7 +44,9 @@ def measure(agent: Any) -> dict[str, float]:
         "alpha_low": alpha.quantile(0.05),
         "alpha_median": alpha.median(),
         "alpha_high": alpha.quantile(0.95),
-        "alpha_scrambled_state": agent.coefficient(agent.state_scaler(scrambled), u_scrambled).median(),
+        "alpha_scrambled_state": agent.coefficient(
+            agent.state_scaler(scrambled), u_scrambled
+        ).median(),
         "rank_u_sparsity": spearmanr(u, thin).statistic,
         "rank_alpha_u": spearmanr(alpha, u).statistic,
         "rank_alpha_sparsity": spearmanr(alpha, thin).statistic,

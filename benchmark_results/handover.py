@@ -1,6 +1,8 @@
-"""Scores a halfcheetah policy from rest, and after the data's policy has played the first 100 steps for it.
+"""Scores a halfcheetah policy from rest, and after the data's policy has played the first 100 steps
+for it.
 
-    PYTHONPATH=tools python benchmark_results/handover.py runs/<run>/policy.pt2 halfcheetah_online_1.npz
+    PYTHONPATH=tools python benchmark_results/handover.py \\
+        runs/<run>/policy.pt2 halfcheetah_online_1.npz
 
 Loading a policy.pt2 can run code: load only files that you trust.
 """
@@ -29,10 +31,15 @@ def relay(starter: Policy, learner: Policy, steps: int) -> Policy:
 
 def main(learned: str, snapshot: str) -> None:
     env: Any = make_env("halfcheetah-medium-v2", "offline_tasks")
-    learner, starter = (load_policy(name, env, np.random.default_rng(0)) for name in (learned, snapshot))
+    learner, starter = (
+        load_policy(name, env, np.random.default_rng(0)) for name in (learned, snapshot)
+    )
     for steps in 0, 100:
         returns = [play(env, relay(starter, learner, steps), seed) for seed in range(20)]
-        print(f"From step {steps}: {describe([100 * env.unwrapped.get_normalized_score(total) for total in returns])}")
+        print(
+            f"From step {steps}: "
+            f"{describe([100 * env.unwrapped.get_normalized_score(total) for total in returns])}"
+        )
 
 
 if __name__ == "__main__":

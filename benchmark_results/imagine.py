@@ -1,8 +1,11 @@
-"""Plays halfcheetah's first 40 steps twice, in the simulator and in the fitted model, with each of some policies.
+"""Plays halfcheetah's first 40 steps twice, in the simulator and in the fitted model, with each of
+some policies.
 
-    PYTHONPATH=tools:algorithms python benchmark_results/imagine.py models/dynamics-<digest>.pt POLICY...
+    PYTHONPATH=tools:algorithms python benchmark_results/imagine.py \\
+        models/dynamics-<digest>.pt POLICY...
 
-A policy is an .npz snapshot or a policy.pt2. Loading a policy.pt2 can run code: load only files that you trust.
+A policy is an .npz snapshot or a policy.pt2. Loading a policy.pt2 can run code: load only files
+that you trust.
 """
 
 import sys
@@ -18,7 +21,8 @@ STEPS, STARTS, SPEED = 40, 20, 8  # SPEED is the forward speed's place in an obs
 
 
 def play(env: Any, model: Dynamics, policy: Policy, seed: int, imagined: bool) -> dict[str, float]:
-    """`error` is the norm of the elites' miss in the change of state and the reward, which u should match."""
+    """`error` is the norm of the elites' miss in the change of state and the reward, which u should
+    match."""
     state, memory, us, errors = torch.tensor(env.reset(seed=seed)[0]).float(), None, [], []
     for _ in range(STEPS):
         action, memory = policy(state.numpy(), memory)
@@ -45,8 +49,13 @@ def main(cached: str, *policies: str) -> None:
     for name in policies:
         policy = load_policy(name, env, np.random.default_rng(0))
         for place in "simulator", "model":
-            plays = [play(env, model, policy, seed, imagined=place == "model") for seed in range(STARTS)]
-            print(f"{name} in the {place}:", *(f"{key} {np.mean([p[key] for p in plays]):.2f}" for key in plays[0]))
+            plays = [
+                play(env, model, policy, seed, imagined=place == "model") for seed in range(STARTS)
+            ]
+            print(
+                f"{name} in the {place}:",
+                *(f"{key} {np.mean([p[key] for p in plays]):.2f}" for key in plays[0]),
+            )
 
 
 if __name__ == "__main__":

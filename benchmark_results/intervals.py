@@ -9,8 +9,11 @@ Sample = Sequence[float]
 
 
 def weighted_sum(terms: list[tuple[float, Sample]]) -> tuple[float, float]:
-    """A weighted sum of independent samples' means, and half the width of its interval, by Welch and Satterthwaite."""
-    variances = np.array([weight**2 * np.var(sample, ddof=1) / len(sample) for weight, sample in terms])
+    """A weighted sum of independent samples' means, and half the width of its interval, by Welch
+    and Satterthwaite."""
+    variances = np.array(
+        [weight**2 * np.var(sample, ddof=1) / len(sample) for weight, sample in terms]
+    )
     total = sum(weight * float(np.mean(sample)) for weight, sample in terms)
     if not variances.any():
         return total, 0.0
@@ -25,6 +28,11 @@ def mean(sample: Sample) -> str:
 
 
 def difference(tasks: list[tuple[Sample, Sample]]) -> str:
-    """One arm less another, averaged over the tasks. The tasks are taken as given, and only the seeds as drawn."""
-    centre, half = weighted_sum([(sign / len(tasks), arms[sign < 0]) for arms in tasks for sign in (1, -1)])
+    """One arm less another, averaged over the tasks.
+
+    The tasks are taken as given, and only the seeds as drawn.
+    """
+    centre, half = weighted_sum(
+        [(sign / len(tasks), arms[sign < 0]) for arms in tasks for sign in (1, -1)]
+    )
     return f"{centre:+z.1f} ({centre - half:z.1f} to {centre + half:z.1f})"

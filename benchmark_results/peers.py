@@ -1,11 +1,13 @@
-"""Runs another library's training loop in the turns of `tools/speed.py --peer`, on one core and hopper's sizes.
+"""Runs another library's training loop in the turns of `tools/speed.py --peer`, on one core and
+hopper's sizes.
 
     python peers.py DATASET corl CHECKOUT td3_bc|cql
     python peers.py DATASET jax_corl CHECKOUT td3bc|cql
     python peers.py DATASET d3rlpy td3_bc|cql
     python peers.py DATASET offlinerl_kit CHECKOUT
 
-Use an environment that has the library's packages. d4rl, the simulator and wandb are replaced: nothing is evaluated.
+Use an environment that has the library's packages. d4rl, the simulator and wandb are replaced:
+nothing is evaluated.
 """
 
 import json
@@ -41,7 +43,11 @@ class Turns:
             return
         if not self.seconds and self.updates < WARM_UP:
             return
-        figures = {"updates_per_second": self.updates / elapsed} | self.others(self.seconds) if self.seconds else {}
+        figures = (
+            {"updates_per_second": self.updates / elapsed} | self.others(self.seconds)
+            if self.seconds
+            else {}
+        )
         print(json.dumps(figures), file=sys.__stdout__, flush=True)
         seconds = sys.stdin.readline() or sys.exit()
         self.seconds, self.start, self.updates = float(seconds), time.perf_counter(), 0
@@ -50,7 +56,9 @@ class Turns:
 def run_script(path: Path, data: Arrays, flags: list[str], log: Callable | None = None) -> None:
     import gym
 
-    spaces = {key: gym.spaces.Box(-1, 1, data[f"{key}s"].shape[1:]) for key in ("observation", "action")}
+    spaces = {
+        key: gym.spaces.Box(-1, 1, data[f"{key}s"].shape[1:]) for key in ("observation", "action")
+    }
     env = mock.MagicMock(observation_space=spaces["observation"], action_space=spaces["action"])
     gym.make = gym.wrappers.TransformObservation = lambda *args: env
     sys.modules["d4rl"] = mock.Mock(qlearning_dataset=lambda env: data)
@@ -62,12 +70,25 @@ def run_script(path: Path, data: Arrays, flags: list[str], log: Callable | None 
 def corl(data: Arrays, checkout: str, algorithm: str) -> None:
     """Its own script and config. It logs once an update."""
     turns, config = Turns(), Path(checkout, "configs/offline", algorithm, "hopper/medium_v2.yaml")
-    flags = [f"--config={config}", "--device=cpu", f"--eval_freq={NEVER}", f"--buffer_size={len(data['rewards'])}"]
-    run_script(Path(checkout, f"algorithms/offline/{algorithm}.py"), data, flags, log=lambda *args, **kwargs: turns())
+    flags = [
+        f"--config={config}",
+        "--device=cpu",
+        f"--eval_freq={NEVER}",
+        f"--buffer_size={len(data['rewards'])}",
+    ]
+    run_script(
+        Path(checkout, f"algorithms/offline/{algorithm}.py"),
+        data,
+        flags,
+        log=lambda *args, **kwargs: turns(),
+    )
 
 
 def jax_corl(data: Arrays, checkout: str, algorithm: str) -> None:
-    """Its own script, which makes 8 updates in a jitted call. Its CQL gets the three hidden layers of CORL's."""
+    """Its own script, which makes 8 updates in a jitted call.
+
+    Its CQL gets the three hidden layers of CORL's.
+    """
     import jax
 
     turns, jit = Turns(), jax.jit
@@ -86,7 +107,8 @@ def jax_corl(data: Arrays, checkout: str, algorithm: str) -> None:
     source = Path(checkout, f"algos/{algorithm}.py").read_text()
     if algorithm == "cql":  # its flag takes no more than one width
         source = source.replace("Tuple[int] = (256, 256)", "Tuple[int] = (256, 256, 256)", 1)
-    Path("script.py").write_text(source.replace("a_min=", "min=").replace("a_max=", "max="))  # as JAX now names them
+    # As JAX now names them.
+    Path("script.py").write_text(source.replace("a_min=", "min=").replace("a_max=", "max="))
     run_script(Path("script.py"), data, [f"eval_interval={NEVER}", f"max_steps={NEVER}"])
 
 
@@ -96,16 +118,23 @@ def d3rlpy(data: Arrays, algorithm: str) -> None:
 
     encoder = d3rlpy.models.VectorEncoderFactory([256] * (3 if algorithm == "cql" else 2))
     config = d3rlpy.algos.CQLConfig if algorithm == "cql" else d3rlpy.algos.TD3PlusBCConfig
-    settings = {"alpha_learning_rate": 0.0} if algorithm == "cql" else {}  # no Lagrange multiplier, as in CORL
+    # No Lagrange multiplier, as in CORL.
+    settings = {"alpha_learning_rate": 0.0} if algorithm == "cql" else {}
     settings |= {"actor_encoder_factory": encoder, "critic_encoder_factory": encoder}
     columns = (data[key] for key in ("observations", "actions", "rewards", "terminals", "timeouts"))
-    turns, quiet = Turns(), {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+    turns = Turns()
+    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
     learner = config(batch_size=256, **settings).create("cpu:0")
-    learner.fit(d3rlpy.dataset.MDPDataset(*columns), NEVER, NEVER, callback=lambda *args: turns(), **quiet)
+    learner.fit(
+        d3rlpy.dataset.MDPDataset(*columns), NEVER, NEVER, callback=lambda *args: turns(), **quiet
+    )
 
 
 def offlinerl_kit(data: Arrays, checkout: str) -> None:
-    """Its own MOPO script, with a short fit. No rollout ends early, so that it does as many steps as ours."""
+    """Its own MOPO script, with a short fit.
+
+    No rollout ends early, so that it does as many steps as ours.
+    """
     sys.path.insert(0, checkout)
     sys.modules["gym.envs.mujoco"] = mock.Mock()
     from offlinerlkit.dynamics import EnsembleDynamics
@@ -119,7 +148,9 @@ def offlinerl_kit(data: Arrays, checkout: str) -> None:
         inputs, targets = dynamics.format_samples_for_training(data)
         dynamics.scaler.fit(inputs)
         rows = np.random.randint(len(inputs), size=(7, 256 * fit_steps))
-        parts["fit"] = partial(dynamics.learn, dynamics.scaler.transform(inputs)[rows], targets[rows])
+        parts["fit"] = partial(
+            dynamics.learn, dynamics.scaler.transform(inputs)[rows], targets[rows]
+        )
         parts["fit"]()
 
     def train_in_turns(trainer: Any) -> None:
@@ -133,7 +164,10 @@ def offlinerl_kit(data: Arrays, checkout: str) -> None:
             parts["fit"]()
             steps += fit_steps
         parts["rollouts"]()
-        return {"fit_steps_per_second": steps / (fitted - start), "rollout_seconds": time.perf_counter() - fitted}
+        return {
+            "fit_steps_per_second": steps / (fitted - start),
+            "rollout_seconds": time.perf_counter() - fitted,
+        }
 
     class Bar:
         """In the place of its progress bar, which it sets once an update."""
@@ -148,10 +182,19 @@ def offlinerl_kit(data: Arrays, checkout: str) -> None:
             turns()
 
     turns = Turns(others)
-    EnsembleDynamics.train, MBPolicyTrainer.train, mb_policy_trainer.tqdm = short_fit, train_in_turns, Bar
+    EnsembleDynamics.train = short_fit
+    MBPolicyTrainer.train = train_in_turns
+    mb_policy_trainer.tqdm = Bar
     load_dataset.qlearning_dataset = lambda env: data
-    termination_fns.get_termination_fn = lambda task: lambda states, *rest: np.zeros((len(states), 1), bool)
-    flags = ["--task=hopper-medium-v2", "--rollout-length=5", f"--rollout-freq={NEVER}", f"--step-per-epoch={NEVER}"]
+    termination_fns.get_termination_fn = lambda task: (
+        lambda states, *rest: np.zeros((len(states), 1), bool)
+    )
+    flags = [
+        "--task=hopper-medium-v2",
+        "--rollout-length=5",
+        f"--rollout-freq={NEVER}",
+        f"--step-per-epoch={NEVER}",
+    ]
     run_script(Path(checkout, "run_example/run_mopo.py"), data, [*flags, "--device=cpu"])
 
 

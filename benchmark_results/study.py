@@ -1,4 +1,4 @@
-"""Makes tables.md and figures/ from records/. It takes no arguments, and needs no data and no checkpoints."""
+"""Makes tables.md and figures/ from records/. It needs no arguments, data or checkpoints."""
 
 import json
 import sys
@@ -30,7 +30,10 @@ STUDIES = {
             ("td3_bc_norm", "td3_bc"),
         ],
     ),
-    "cql": ("CQL and CURE-CQL, reduced", [("cure_cql", "cql"), ("cure_cql", "constant_cql"), ("constant_cql", "cql")]),
+    "cql": (
+        "CQL and CURE-CQL, reduced",
+        [("cure_cql", "cql"), ("cure_cql", "constant_cql"), ("constant_cql", "cql")],
+    ),
     "model_based": (
         "MOPO and MOBA, reduced",
         [
@@ -45,7 +48,9 @@ STUDIES = {
 Figures = dict[str, Callable[[dict[str, float]], float]]
 DISAGREEMENT: Figures = {
     "u at the data's action (median)": lambda x: x["u_data_action"],
-    "u at the policy's action, as a multiple of that": lambda x: x["u_policy_action"] / x["u_data_action"],
+    "u at the policy's action, as a multiple of that": lambda x: (
+        x["u_policy_action"] / x["u_data_action"]
+    ),
     "u at a random action, likewise": lambda x: x["u_random_action"] / x["u_data_action"],
     "u at a scrambled state, likewise": lambda x: x["u_scrambled_state"] / x["u_data_action"],
     "alpha, 5th percentile": lambda x: x["alpha_low"],
@@ -87,8 +92,13 @@ def by_seed(runs: list[Run]) -> list[Run]:
 
 
 def differences(comparison: Comparison, pairs: list[tuple[str, str]]) -> str:
-    """A cell is filled where both arms have several seeds on each of its tasks, and is empty elsewhere."""
-    scores = {cell: [run.score for run in runs] for cell, runs in comparison.cells.items() if len(runs) > 1}
+    """A cell is filled where both arms have several seeds on each of its tasks, and is empty
+    elsewhere."""
+    scores = {
+        cell: [run.score for run in runs]
+        for cell, runs in comparison.cells.items()
+        if len(runs) > 1
+    }
     columns = {data_name(runs): [task] for (task, _), runs in sorted(comparison.cells.items())}
     columns |= {"Mean over the tasks": comparison.tasks} if len(columns) > 1 else {}
 
@@ -97,18 +107,24 @@ def differences(comparison: Comparison, pairs: list[tuple[str, str]]) -> str:
             return ""
         return intervals.difference([(scores[task, first], scores[task, second]) for task in tasks])
 
-    rows = [[" - ".join(pair), *(cell(*pair, tasks) for tasks in columns.values())] for pair in pairs]
+    rows = [
+        [" - ".join(pair), *(cell(*pair, tasks) for tasks in columns.values())] for pair in pairs
+    ]
     return table(["Difference", *columns], *rows)
 
 
 def mean_weight(run: Run) -> str:
     """Of CURE's alpha or MOBA's lambda. A baseline has neither."""
-    weights = [row[key] for row in run.metrics() for key in ("alpha_mean", "rollout_lambda") if key in row]
+    weights = [
+        row[key] for row in run.metrics() for key in ("alpha_mean", "rollout_lambda") if key in row
+    ]
     return f"{fmean(weights):.2f}" if weights else ""
 
 
 def lowest_late_score(run: Run) -> str:
-    scores = [row["d4rl_normalized_score"] for row in run.metrics() if "d4rl_normalized_score" in row]
+    scores = [
+        row["d4rl_normalized_score"] for row in run.metrics() if "d4rl_normalized_score" in row
+    ]
     return f"{min(scores[-10:]):.1f}"
 
 
@@ -132,7 +148,8 @@ def listed(sample: intervals.Sample) -> str:
     return "; ".join(f"{value:.1f}" for value in sample)
 
 
-# For each file of measures that a record can hold: its heading, its rows, and how a cell shows the seeds.
+# For each file of measures that a record can hold: its heading, its rows, and how a cell shows the
+# seeds.
 MEASURES: dict[str, tuple[str, Figures, Callable[[intervals.Sample], str]]] = {
     "disagreement.json": ("u and alpha", DISAGREEMENT, intervals.mean),
     "falls.json": ("Ten steps before a fall, seed by seed", FALLS, listed),
@@ -144,7 +161,9 @@ def measures(comparison: Comparison, file: str) -> list[str]:
     """A heading and a table, or nothing if no arm has the file."""
     heading, figures, cell = MEASURES[file]
     columns = {
-        f"{arm}, {data_name(runs)}": [json.loads((run.folder / file).read_text()) for run in by_seed(runs)]
+        f"{arm}, {data_name(runs)}": [
+            json.loads((run.folder / file).read_text()) for run in by_seed(runs)
+        ]
         for (_, arm), runs in sorted(comparison.cells.items())
         if len(runs) > 1 and (runs[0].folder / file).exists()
     }
@@ -158,8 +177,10 @@ def measures(comparison: Comparison, file: str) -> list[str]:
 def page(records: Path) -> str:
     parts = [
         "# The study's tables\n",
-        "`study.py` writes this page from `records/`. [The front page](README.md) explains the arms and the measures.\n"
-        "All data is stand-in data. A score is a mean ± standard deviation (number of seeds); other brackets are 95% "
+        "`study.py` writes this page from `records/`. [The front page](README.md) explains the "
+        "arms and the measures.\n"
+        "All data is stand-in data. A score is a mean ± standard deviation (number of seeds); "
+        "other brackets are 95% "
         "intervals.\n",
     ]
     for grid, (title, pairs) in STUDIES.items():
@@ -167,7 +188,11 @@ def page(records: Path) -> str:
         scores = [entry for entry in summary.summarize(comparison) if entry.kind == "run"]
         parts += [f"## {title}\n", tables.markdown(scores, comparison.notes).rstrip() + "\n"]
         parts += [differences(comparison, pairs), f"![Scores over training](figures/{grid}.png)\n"]
-        parts += ["### Seed by seed\n", each_seed(comparison), f"![Mean Q over training](figures/{grid}_q.png)\n"]
+        parts += [
+            "### Seed by seed\n",
+            each_seed(comparison),
+            f"![Mean Q over training](figures/{grid}_q.png)\n",
+        ]
         parts += [part for file in MEASURES for part in measures(comparison, file)]
     return "\n".join(parts)
 
@@ -177,5 +202,9 @@ if __name__ == "__main__":
     print(f"Wrote {HERE / 'tables.md'}")
     for grid in STUDIES:
         for suffix, metric in ("", ""), ("_q", "q_mean"):
-            options = [f"--metric={metric}", f"--output={HERE}/figures/{grid}{suffix}.png", "--any_script_version"]
+            options = [
+                f"--metric={metric}",
+                f"--output={HERE}/figures/{grid}{suffix}.png",
+                "--any_script_version",
+            ]
             plot.main(["curves", str(HERE / "records" / grid), *options])

@@ -1,4 +1,5 @@
-"""What a locomotion simulator really does from a given observation, to hold a critic or a model against."""
+"""What a locomotion simulator really does from a given observation, to hold a critic or a model
+against."""
 
 from typing import Any
 
@@ -10,7 +11,10 @@ HORIZON = 500  # later rewards would add under 1% at a discount of 0.99
 
 
 def place(simulator: Any, observation: Tensor) -> None:
-    """Put the robot where an observation shows it. That omits its x position, on which nothing depends."""
+    """Put the robot where an observation shows it.
+
+    That omits its x position, on which nothing depends.
+    """
     simulator.reset(seed=0)
     state = np.r_[0, observation.numpy()]
     simulator.set_state(state[: simulator.model.nq], state[simulator.model.nq :])
@@ -29,7 +33,8 @@ def true_value(agent: Any, simulator: Any, observation: Tensor) -> float:
     policy, value = agent.policy(), 0.0
     for step in range(HORIZON):
         seen, reward, fell, *_ = simulator.step(policy(observation[None])[0].numpy())
-        observation, value = torch.tensor(seen).float(), value + agent.config.discount**step * reward
+        observation = torch.tensor(seen).float()
+        value = value + agent.config.discount**step * reward
         if fell:
             break
     return value

@@ -1,4 +1,4 @@
-"""D4RL's four Adroit tasks: Gymnasium-Robotics 1.4.2's hands, with D4RL's contacts, rewards and endings."""
+"""Adroit: Gymnasium-Robotics 1.4.2's four hands, with D4RL's contacts, rewards and endings."""
 
 import contextlib
 import io
@@ -17,9 +17,18 @@ Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
 
 def _charge_for_reach(step: Step, palm_to_object: np.ndarray) -> Step:
-    """D4RL charges 0.1 for each metre between palm and object. Gymnasium-Robotics 1.4.2 pays that instead."""
+    """D4RL charges 0.1 for each metre between palm and object.
+
+    Gymnasium-Robotics 1.4.2 pays that instead.
+    """
     observation, reward, terminated, truncated, info = step
-    return observation, reward - 0.2 * float(np.linalg.norm(palm_to_object)), terminated, truncated, info
+    return (
+        observation,
+        reward - 0.2 * float(np.linalg.norm(palm_to_object)),
+        terminated,
+        truncated,
+        info,
+    )
 
 
 class Hand(OfflineTask):
@@ -27,7 +36,8 @@ class Hand(OfflineTask):
 
     def __init__(self, task: str, **options: Any) -> None:
         super().__init__(task, **options)
-        # MuJoCo's newer convex collider finds other contacts on cylinders: the pen, the hammer, the door's handle.
+        # MuJoCo's newer convex collider finds other contacts on cylinders: the pen, the hammer, the
+        # door's handle.
         self.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_NATIVECCD
 
 

@@ -25,7 +25,8 @@ _ROBOTS = {
     "Walker2d": (1.629008, 4592.3),
 }
 _NEORL_ROBOTS = {"Hopper": (5, 3294), "HalfCheetah": (-298, 12284), "Walker2d": (1, 5143)}
-_MAZES = {  # the maze's name in the file, then whether its data has several starts and several goals
+# The maze's name in the file, then whether its data has several starts and several goals.
+_MAZES = {
     "umaze": ("u-maze", False, False),
     "umaze-diverse": ("u-maze", True, True),
     "medium-play": ("big-maze", True, False),
@@ -43,12 +44,25 @@ _HANDS = {
 
 def _tasks() -> Iterator[tuple[str, Task]]:
     for robot, returns in _ROBOTS.items():
-        for quality in "random", "medium", "expert", "medium-replay", "full-replay", "medium-expert":
-            file = _d4rl_file("gym_mujoco_v2", f"{robot.lower()}_{quality.replace('-', '_')}-v2.hdf5")
-            yield f"{robot.lower()}-{quality}-v2", Task(f"offline_tasks.locomotion:{robot}", 1000, returns, file)
+        for quality in (
+            "random",
+            "medium",
+            "expert",
+            "medium-replay",
+            "full-replay",
+            "medium-expert",
+        ):
+            file = _d4rl_file(
+                "gym_mujoco_v2", f"{robot.lower()}_{quality.replace('-', '_')}-v2.hdf5"
+            )
+            yield (
+                f"{robot.lower()}-{quality}-v2",
+                Task(f"offline_tasks.locomotion:{robot}", 1000, returns, file),
+            )
     for name, (maze, starts, goals) in _MAZES.items():
         file = _d4rl_file(
-            "ant_maze_v2", f"Ant_maze_{maze}_noisy_multistart_{starts}_multigoal_{goals}_sparse_fixed.hdf5"
+            "ant_maze_v2",
+            f"Ant_maze_{maze}_noisy_multistart_{starts}_multigoal_{goals}_sparse_fixed.hdf5",
         )
         yield (
             f"antmaze-{name}-v2",
@@ -58,12 +72,18 @@ def _tasks() -> Iterator[tuple[str, Task]]:
         for quality in "human", "cloned", "expert":
             name = f"{hand.lower()}-{quality}-v1"
             file = _d4rl_file("hand_dapg_v1", f"{name}.hdf5")
-            yield name, Task(f"offline_tasks.adroit:{hand}", 100 if hand == "Pen" else 200, returns, file)
+            yield (
+                name,
+                Task(f"offline_tasks.adroit:{hand}", 100 if hand == "Pen" else 200, returns, file),
+            )
     for robot, returns in _NEORL_ROBOTS.items():
         for quality in "low", "medium", "high":
             name = f"{robot}-v3-{quality}-1000-train-noise.npz"
             file = NeoRLFile(f"{robot}-v3", name, NEORL_MD5[name], confirmed=False)
-            yield f"neorl-{robot.lower()}-{quality}-v3", Task(f"offline_tasks.neorl:{robot}", 1000, returns, file)
+            yield (
+                f"neorl-{robot.lower()}-{quality}-v3",
+                Task(f"offline_tasks.neorl:{robot}", 1000, returns, file),
+            )
 
 
 TASKS = dict(_tasks())

@@ -1,5 +1,7 @@
 """The sums of the datasets' files."""
 
+# ruff: noqa: E501
+
 # D4RL's, as TensorFlow Datasets lists them in its checksums.tsv files.
 SHA256 = {
     "halfcheetah_expert-v2.hdf5": "d9fe53bb994eb1e20a99b4fa3412cd76a1bb7966a7ff55e0fcbdd6081bd2965f",

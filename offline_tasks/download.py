@@ -16,7 +16,8 @@ from filelock import FileLock
 from tqdm import tqdm
 
 BASE_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
-MIRROR_URL = "https://huggingface.co/datasets/imone/D4RL/resolve/main"  # a third party's; it has no subfolders
+# A third party's, which has no subfolders.
+MIRROR_URL = "https://huggingface.co/datasets/imone/D4RL/resolve/main"
 NEORL_URL = "http://datasets.polixir.site/v2"
 TIMEOUT_SECONDS = 30.0  # of silence, not for the whole file
 
@@ -42,22 +43,29 @@ class RemoteFile:
 
     def matches(self, path: Path) -> bool:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, self.hash_name.replace("-", "").lower()).hexdigest() == self.checksum
+            return (
+                hashlib.file_digest(file, self.hash_name.replace("-", "").lower()).hexdigest()
+                == self.checksum
+            )
 
     def check_format(self, path: Path) -> None:
         if not h5py.is_hdf5(path):
             raise OSError("the answer is not an HDF5 file")
-        h5py.File(path).close()  # HDF5 records its own length, so this catches a cut that no header announced
+        # HDF5 records its own length, so this catches a cut that no header announced.
+        h5py.File(path).close()
 
 
 class NeoRLFile(RemoteFile):
     hash_name = "MD5"
 
     def addresses(self) -> list[str]:
-        return [f"{(os.environ.get('NEORL_BASE_URL') or NEORL_URL).rstrip('/')}/{self.folder}/{self.name}"]
+        base = os.environ.get("NEORL_BASE_URL") or NEORL_URL
+        return [f"{base.rstrip('/')}/{self.folder}/{self.name}"]
 
     def check_format(self, path: Path) -> None:
-        if not zipfile.is_zipfile(path):  # an archive's table of contents comes last, so this catches a cut too
+        if not zipfile.is_zipfile(
+            path
+        ):  # an archive's table of contents comes last, so this catches a cut too
             raise OSError("the answer is not a whole .npz file")
 
 
@@ -99,9 +107,14 @@ def _download_from_any(remote: RemoteFile, path: Path) -> None:
 
 def _download(address: str, path: Path) -> None:
     print(f"Downloading {address}", file=sys.stderr)
-    with urllib.request.urlopen(address, timeout=TIMEOUT_SECONDS) as response, path.open("wb") as file:
+    with (
+        urllib.request.urlopen(address, timeout=TIMEOUT_SECONDS) as response,
+        path.open("wb") as file,
+    ):
         size = int(response.headers.get("Content-Length", 0))
-        with tqdm.wrapattr(response, "read", total=size or None, desc=path.stem, mininterval=1) as source:
+        with tqdm.wrapattr(
+            response, "read", total=size or None, desc=path.stem, mininterval=1
+        ) as source:
             shutil.copyfileobj(source, file)
         if file.tell() < size:
             raise OSError(f"cut short after {file.tell():,} of {size:,} bytes")

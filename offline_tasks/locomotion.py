@@ -1,7 +1,7 @@
 """D4RL's three locomotion robots: Gymnasium's v4 rewards and endings, on the corrected physics.
 
-`healthy_bounds` is a pair of arrays. A learned model's rollout goes on while every entry of the observation lies
-strictly between them. The limit of 100 guards against a diverging model.
+`healthy_bounds` is a pair of arrays. A learned model's rollout goes on while every entry of the
+observation lies strictly between them. The limit of 100 guards against a diverging model.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""NeoRL's three robots: the locomotion ones, with the x position kept at the start of the observation."""
+"""NeoRL's three robots: the locomotion ones, with the x position first in the observation."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,9 @@ class NeoRLTask(OfflineTask):
     healthy_bounds: tuple[np.ndarray, np.ndarray]
 
     def __init__(self, task: str, **simulator_options: Any) -> None:
-        super().__init__(task, **simulator_options | {"exclude_current_positions_from_observation": False})
+        super().__init__(
+            task, **simulator_options | {"exclude_current_positions_from_observation": False}
+        )
         low, high = self.healthy_bounds
         self.healthy_bounds = np.r_[-np.inf, low], np.r_[np.inf, high]
 

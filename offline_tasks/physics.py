@@ -5,9 +5,14 @@ from gymnasium.envs.mujoco import MujocoEnv
 
 
 def restore_capsule_masses(spec: mujoco.MjSpec) -> None:
-    """Give each capsule the mass and inertia of a cylinder with its radius r and its length plus r."""
-    compiled = spec.compile()  # resolves the several ways in which XML can state a pose and a length
-    capsules = [(geom, compiled.geom(geom.id)) for geom in spec.geoms if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE]
+    """Give each capsule the mass and inertia of a cylinder of its radius r and its length + r."""
+    # Resolves the several ways in which XML can state a pose and a length.
+    compiled = spec.compile()
+    capsules = [
+        (geom, compiled.geom(geom.id))
+        for geom in spec.geoms
+        if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE
+    ]
     for capsule, geom in capsules:
         radius, half_length = geom.size[:2]
         capsule.parent.add_geom(
@@ -35,5 +40,6 @@ class D4RLPhysics(MujocoEnv):
         restore_capsule_masses(spec)
         model = spec.compile()
         screen = model.vis.global_
-        screen.offwidth, screen.offheight = max(screen.offwidth, self.width), max(screen.offheight, self.height)
+        screen.offwidth = max(screen.offwidth, self.width)
+        screen.offheight = max(screen.offheight, self.height)
         return model, mujoco.MjData(model)

@@ -18,7 +18,8 @@ class OfflineTask(EzPickle):
     def __init__(self, task: str, **simulator_options: Any) -> None:
         super().__init__(**simulator_options)
         self.task = TASKS[task]
-        EzPickle.__init__(self, task, **simulator_options)  # the arguments from which Gymnasium copies a simulator
+        # The arguments from which Gymnasium copies a simulator.
+        EzPickle.__init__(self, task, **simulator_options)
 
     def get_normalized_score(self, total_reward: float) -> float:
         """0 for a random policy's return and 1 for an expert's."""
@@ -37,8 +38,17 @@ class OfflineTask(EzPickle):
         try:
             dataset = self.read_file(path)
         except (OSError, ValueError, BadZipFile) as error:
-            raise OSError(f"cannot read {path}: {error}. Delete it to download it again.") from error
+            raise OSError(
+                f"cannot read {path}: {error}. Delete it to download it again."
+            ) from error
         if not remote.matches(path):
-            print(f"warning: the {remote.hash_name} sum of {path} is not the one listed for this task", file=sys.stderr)
-            dataset.setdefault("metadata/origin", f"{path.name}, with another sum than the one listed for this task")
+            print(
+                f"warning: the {remote.hash_name} sum of {path} is not the one "
+                "listed for this task",
+                file=sys.stderr,
+            )
+            dataset.setdefault(
+                "metadata/origin",
+                f"{path.name}, with another sum than the one listed for this task",
+            )
         return dataset

@@ -37,7 +37,8 @@ def main() -> None:
                 arguments[i] = f"{flag}={find('config', value)}"
             elif i and arguments[i - 1] in CONFIG_FLAGS:
                 arguments[i] = str(find("config", word))
-    os.execv(sys.executable, [sys.executable, str(commands[name]), *arguments])  # so that signals reach it
+    # So that signals reach it.
+    os.execv(sys.executable, [sys.executable, str(commands[name]), *arguments])
 
 
 if __name__ == "__main__":

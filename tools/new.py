@@ -16,8 +16,14 @@ from support.shipped import find
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
     parser.add_argument("script", help="td3_bc, cure_td3_bc, cql, cure_cql, mopo or moba")
-    parser.add_argument("name", type=user_path, help="of the copy, with a folder in front if you like")
-    parser.add_argument("--config", default="hopper_medium", help="the config to put beside it (default: %(default)s)")
+    parser.add_argument(
+        "name", type=user_path, help="of the copy, with a folder in front if you like"
+    )
+    parser.add_argument(
+        "--config",
+        default="hopper_medium",
+        help="the config to put beside it (default: %(default)s)",
+    )
     args = parser.parse_args(argv)
 
     with blame("nothing was copied"):

@@ -3,7 +3,8 @@
     python tools/report.py runs --baseline td3_bc
     python tools/report.py runs --output table.md table.csv table.tex
 
-Runs share a cell only if they differ in nothing but the seed. Unfinished and damaged runs are listed, and left out.
+Runs share a cell only if they differ in nothing but the seed. Unfinished and damaged runs are
+listed, and left out.
 """
 
 import sys
@@ -18,13 +19,25 @@ SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
-    parser.add_argument("runs", nargs="+", type=user_path, help="run folders, or folders that hold them")
-    parser.add_argument("--baseline", default="", help="the column against which Welch's test compares the others")
-    parser.add_argument("--format", choices=SUFFIXES.values(), default="markdown", help="of what is printed")
-    parser.add_argument("--output", nargs="+", type=user_path, default=[], help="files to write: .md, .csv or .tex")
+    parser.add_argument(
+        "runs", nargs="+", type=user_path, help="run folders, or folders that hold them"
+    )
+    parser.add_argument(
+        "--baseline", default="", help="the column against which Welch's test compares the others"
+    )
+    parser.add_argument(
+        "--format", choices=SUFFIXES.values(), default="markdown", help="of what is printed"
+    )
+    parser.add_argument(
+        "--output", nargs="+", type=user_path, default=[], help="files to write: .md, .csv or .tex"
+    )
     scores = ROOT / "benchmark_results/published.csv"
-    parser.add_argument("--published", type=user_path, default=scores, help="a CSV of published scores, if not ours")
-    parser.add_argument("--any_script_version", action="store_true", help="pool runs from before and after an edit")
+    parser.add_argument(
+        "--published", type=user_path, default=scores, help="a CSV of published scores, if not ours"
+    )
+    parser.add_argument(
+        "--any_script_version", action="store_true", help="pool runs from before and after an edit"
+    )
     args = parser.parse_args(argv)
     for path in args.output:
         if path.suffix not in SUFFIXES:
@@ -37,20 +50,37 @@ def main(argv: list[str] | None = None) -> None:
     runs, left_out = read_runs(args.runs)
     comparison = compare(runs, args.any_script_version)
     if args.baseline and args.baseline not in comparison.methods:
-        sys.exit(f"error: --baseline must be one of the columns: {', '.join(map(repr, comparison.methods))}")
+        sys.exit(
+            "error: --baseline must be one of the columns: "
+            f"{', '.join(map(repr, comparison.methods))}"
+        )
     with blame(f"published scores {args.published}"):
         published = summary.published(comparison, args.published)
     entries = summary.summarize(comparison, args.baseline) + published
 
-    notes = ["A cell is the mean ± standard deviation over seeds (their number) of a run's last 10 evaluations."]
+    notes = [
+        "A cell is the mean ± standard deviation over seeds (their number) of a run's "
+        "last 10 evaluations."
+    ]
     if any(entry.kind == "iqm" for entry in entries):
-        notes.append("IQM is the interquartile mean of a column's runs, with a 95% stratified bootstrap interval.")
+        notes.append(
+            "IQM is the interquartile mean of a column's runs, with a 95% stratified "
+            "bootstrap interval."
+        )
     if len({entry.unit for entry in entries}) > 1:
         notes.append("Rows that show returns are not part of the total or the IQM.")
     if args.baseline:
-        notes.append(f"p is from Welch's two-sided test against {args.baseline}, not corrected for multiple tests.")
-    notes += comparison.notes + sorted({f"Published, for {entry.method}: {entry.source}." for entry in published})
-    notes += [f"Left out: {folder}: {reason}" for folder, reason in (left_out | comparison.repeats).items()]
+        notes.append(
+            f"p is from Welch's two-sided test against {args.baseline}, not corrected "
+            "for multiple tests."
+        )
+    notes += comparison.notes + sorted(
+        {f"Published, for {entry.method}: {entry.source}." for entry in published}
+    )
+    notes += [
+        f"Left out: {folder}: {reason}"
+        for folder, reason in (left_out | comparison.repeats).items()
+    ]
 
     writers = {"markdown": tables.markdown, "csv": tables.as_csv, "latex": tables.latex}
     for path in args.output:

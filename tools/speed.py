@@ -1,10 +1,12 @@
 """Time the scripts' real training loops, in turns, on this machine.
 
     python tools/speed.py td3_bc cql --config configs/hopper_medium.yaml
-    python tools/speed.py cure_td3_bc "cure_td3_bc --n_critics 9" --env Pendulum-v1 --dataset mine.hdf5 --rows 1e6
+    python tools/speed.py cure_td3_bc "cure_td3_bc --n_critics 9" --env Pendulum-v1 \\
+        --dataset mine.hdf5 --rows 1e6
 
-Scripts come first, each with any flags of its own. Flags that are not listed here go to every script. All are started,
-and then take turns, so that whatever else slows the machine slows them alike. docs/speed.md explains the figures.
+Scripts come first, each with any flags of its own. Flags that are not listed here go to every
+script. All are started, and then take turns, so that whatever else slows the machine slows them
+alike. docs/speed.md explains the figures.
 """
 
 import csv
@@ -38,7 +40,13 @@ def summarize(contestants: list[Peer]) -> list[tuple[str, str, str, str, str]]:
         return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
     return [
-        (contestant.name, figure, text(statistics.median(values)), text(min(values)), text(max(values)))
+        (
+            contestant.name,
+            figure,
+            text(statistics.median(values)),
+            text(min(values)),
+            text(max(values)),
+        )
         for contestant in contestants
         for figure, values in contestant.figures.items()
     ]
@@ -46,13 +54,28 @@ def summarize(contestants: list[Peer]) -> list[tuple[str, str, str, str, str]]:
 
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
-    parser.add_argument("scripts", nargs="+", help="names or paths, each in quotes with its own flags if it has any")
-    parser.add_argument("--peer", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"), help="time it too")
+    parser.add_argument(
+        "scripts", nargs="+", help="names or paths, each in quotes with its own flags if it has any"
+    )
+    parser.add_argument(
+        "--peer",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "COMMAND"),
+        help="time it too",
+    )
     parser.add_argument("--repeats", type=positive, default=5, help="turns for each (default: 5)")
-    parser.add_argument("--seconds", type=float, default=5, help="of updates in a turn (default: 5)")
-    parser.add_argument("--dataset", type=user_path, help="HDF5 file in D4RL's layout (default: the task's own)")
+    parser.add_argument(
+        "--seconds", type=float, default=5, help="of updates in a turn (default: 5)"
+    )
+    parser.add_argument(
+        "--dataset", type=user_path, help="HDF5 file in D4RL's layout (default: the task's own)"
+    )
     parser.add_argument("--rows", type=float, help="cut or repeat --dataset to this many rows")
-    parser.add_argument("--workers", type=positive, default=1, help="start-ups at once; each needs idle cores")
+    parser.add_argument(
+        "--workers", type=positive, default=1, help="start-ups at once; each needs idle cores"
+    )
     parser.add_argument("--output", type=user_path, help="also write the figures to this CSV file")
     args, flags = parser.parse_known_args(argv)
     if not 0 < args.seconds < float("inf"):
@@ -61,12 +84,16 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("--rows must be a whole number of at least 1, and needs --dataset")
 
     with blame("the benchmark stopped"), ExitStack() as cleanup:
-        table = args.output and cleanup.enter_context(cleanup.enter_context(new_file(args.output)).open("w"))
+        table = args.output and cleanup.enter_context(
+            cleanup.enter_context(new_file(args.output)).open("w")
+        )
         folder, dataset = Path(cleanup.enter_context(tempfile.TemporaryDirectory())), args.dataset
         if args.rows:
             resize(args.dataset, int(args.rows), dataset := folder / "data.hdf5")
         flags += [f"--dataset={dataset}"] if dataset else []
-        contestants: list[Peer] = [Script(words, flags, folder / str(i)) for i, words in enumerate(args.scripts)]
+        contestants: list[Peer] = [
+            Script(words, flags, folder / str(i)) for i, words in enumerate(args.scripts)
+        ]
         for i, (name, command) in enumerate(args.peer):
             contestants.append(Peer(name, shlex.split(command), folder / f"peer{i}"))
 
@@ -74,7 +101,15 @@ def main(argv: list[str] | None = None) -> None:
         for contestant in contestants:
             cleanup.callback(contestant.stop)
         cleanup.callback(pool.shutdown, wait=False, cancel_futures=True)
-        list(tqdm(pool.map(lambda c: c.start(), contestants), "starting", len(contestants), leave=False, disable=None))
+        list(
+            tqdm(
+                pool.map(lambda c: c.start(), contestants),
+                "starting",
+                len(contestants),
+                leave=False,
+                disable=None,
+            )
+        )
         for contestant in tqdm(contestants * args.repeats, "timing", leave=False, disable=None):
             contestant.take_turn(args.seconds)
 
@@ -82,9 +117,13 @@ def main(argv: list[str] | None = None) -> None:
         for contestant in contestants:
             print(contestant.name)
             for _, figure, median, low, high in (row for row in rows if row[0] == contestant.name):
-                print(f"  {figure:<22}{median:>9}" + (f"  ({low} to {high})" if low != high else ""))
+                print(
+                    f"  {figure:<22}{median:>9}" + (f"  ({low} to {high})" if low != high else "")
+                )
         if table:
-            csv.writer(table, lineterminator="\n").writerows([("name", "figure", "median", "min", "max"), *rows])
+            csv.writer(table, lineterminator="\n").writerows(
+                [("name", "figure", "median", "min", "max"), *rows]
+            )
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@
     python tools/sweep.py grids/cure_table1.yaml --workers 4 --max_timesteps 1e5
     python tools/sweep.py grids/cure_table1.yaml --slurm partition=gpu gres=gpu:1 mem=8G time=240
 
-The same command skips the runs that have finished, and resumes the others. Flags that are not listed here go to every
-run, and win over the grid.
+The same command skips the runs that have finished, and resumes the others. Flags that are not
+listed here go to every run, and win over the grid.
 """
 
 import shlex
@@ -22,17 +22,35 @@ from support.tally import Tally
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser(__doc__)
     parser.add_argument("grid", help="a YAML file, or the name of one in grids/; it comes first")
-    parser.add_argument("--dry_run", action="store_true", help="list the commands of the unfinished runs")
-    parser.add_argument("--workers", type=positive, help="runs at once (default: one a GPU, or else one a core)")
-    parser.add_argument("--runs_per_gpu", type=positive, default=1, help="workers that share a GPU (default: 1)")
-    parser.add_argument("--slurm", nargs="*", metavar="KEY=VALUE", help="submit a job array, with these sbatch options")
-    parser.add_argument("--container", default="", help="words to put before `python`: 'apptainer exec --nv x.sif'")
+    parser.add_argument(
+        "--dry_run", action="store_true", help="list the commands of the unfinished runs"
+    )
+    parser.add_argument(
+        "--workers", type=positive, help="runs at once (default: one a GPU, or else one a core)"
+    )
+    parser.add_argument(
+        "--runs_per_gpu", type=positive, default=1, help="workers that share a GPU (default: 1)"
+    )
+    parser.add_argument(
+        "--slurm",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="submit a job array, with these sbatch options",
+    )
+    parser.add_argument(
+        "--container", default="", help="words to put before `python`: 'apptainer exec --nv x.sif'"
+    )
     args, overrides = parser.parse_known_args(argv)
     if args.slurm is not None and (args.workers or args.runs_per_gpu > 1):
-        parser.error("--workers and --runs_per_gpu are for this machine; with --slurm, use array_parallelism=N")
+        parser.error(
+            "--workers and --runs_per_gpu are for this machine; with --slurm, use "
+            "array_parallelism=N"
+        )
 
     with blame(f"grid {args.grid}"):
-        python = [*shlex.split(args.container), "python"] if args.container.strip() else [sys.executable]
+        python = (
+            [*shlex.split(args.container), "python"] if args.container.strip() else [sys.executable]
+        )
         grid = find("grid", args.grid)
         jobs = read_jobs(grid, overrides, python)
     todo = unfinished(jobs)

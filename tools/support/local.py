@@ -15,24 +15,36 @@ from support.tally import Tally
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
-def worker_environments(workers: int | None, runs_per_gpu: int, on_cpu: bool) -> list[dict[str, str]]:
+def worker_environments(
+    workers: int | None, runs_per_gpu: int, on_cpu: bool
+) -> list[dict[str, str]]:
     """The variables of each worker. Workers take the GPUs in turn, and each sees only its own."""
     count = 0 if on_cpu else torch.cuda.device_count()
     if not count:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         return [ONE_THREAD] * (workers or cores)
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[
+        :count
+    ]
     if workers and workers > count * runs_per_gpu:
-        sys.exit(f"error: {workers} workers on {count} GPUs need --runs_per_gpu {-(-workers // count)}")
+        sys.exit(
+            f"error: {workers} workers on {count} GPUs need --runs_per_gpu {-(-workers // count)}"
+        )
     return [ONE_THREAD | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in (gpus * runs_per_gpu)[:workers]]
 
 
 def start(job: Job, environment: dict[str, str]) -> subprocess.Popen:
-    """In a session of its own, so that Ctrl-C reaches it through the sweep, and spares the compiler under it."""
+    """In a session of its own, so that Ctrl-C reaches it through the sweep, and spares the compiler
+    under it."""
     with job.log.open("a") as log:
         variables, nothing = os.environ | environment, subprocess.DEVNULL
         return subprocess.Popen(
-            job.command, env=variables, stdin=nothing, stdout=log, stderr=log, start_new_session=True
+            job.command,
+            env=variables,
+            stdin=nothing,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         )
 
 
@@ -44,13 +56,17 @@ def run(jobs: list[Job], environments: list[dict[str, str]], tally: Tally) -> No
 
     with ExitStack() as cleanup:
         for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            if (
+                number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
+            ):  # as under nohup
                 cleanup.callback(signal.signal, number, signal.signal(number, stop))
         try:
             while (waiting or running) and not tally.signal:
                 for worker, environment in enumerate(environments):
                     if worker in running and (status := running[worker][1].poll()) is not None:
-                        tally.ended(running.pop(worker)[0], f"exit status {status}" if status else "")
+                        tally.ended(
+                            running.pop(worker)[0], f"exit status {status}" if status else ""
+                        )
                     if worker not in running and waiting:
                         job = waiting.pop(0)
                         running[worker] = job, start(job, environment)

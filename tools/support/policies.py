@@ -8,7 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-Policy = Callable[[np.ndarray, Any], tuple[np.ndarray, Any]]  # (observation, memory or None) -> (action, memory)
+# (observation, memory or None) -> (action, memory).
+Policy = Callable[[np.ndarray, Any], tuple[np.ndarray, Any]]
 
 
 def snapshot_policy(path: Path, space: gym.spaces.Box, rng: np.random.Generator) -> Policy:
@@ -17,7 +18,8 @@ def snapshot_policy(path: Path, space: gym.spaces.Box, rng: np.random.Generator)
             name: (file[f"{name}/weight"], file[f"{name}/bias"])
             for name in ("fc0", "fc1", "last_fc", "last_fc_log_std")
         }
-        nonlinearity, squashed = str(file["nonlinearity"]), str(file["output_distribution"]) == "tanh_gaussian"
+        nonlinearity = str(file["nonlinearity"])
+        squashed = str(file["output_distribution"]) == "tanh_gaussian"
     if nonlinearity not in ("relu", "tanh"):
         raise ValueError(f"its nonlinearity must be relu or tanh, not {nonlinearity}")
     sizes = layers["fc0"][0].shape[1], len(layers["last_fc"][1])
@@ -29,9 +31,16 @@ def snapshot_policy(path: Path, space: gym.spaces.Box, rng: np.random.Generator)
 
     def act(x: np.ndarray, memory: None) -> tuple[np.ndarray, None]:
         if sizes != (x.size, center.size):
-            raise ValueError(f"its observation and action sizes are {sizes}, the environment's {x.size, center.size}")
+            raise ValueError(
+                f"its observation and action sizes are {sizes}, the environment's "
+                f"{x.size, center.size}"
+            )
         for name in ("fc0", "fc1"):
-            x = np.maximum(linear(name, x), 0) if nonlinearity == "relu" else np.tanh(linear(name, x))
+            x = (
+                np.maximum(linear(name, x), 0)
+                if nonlinearity == "relu"
+                else np.tanh(linear(name, x))
+            )
         action = rng.normal(linear("last_fc", x), np.exp(linear("last_fc_log_std", x)))
         return center + radius * (np.tanh(action) if squashed else action), memory
 
@@ -44,16 +53,24 @@ def exported_policy(path: Path) -> Policy:
     torch.set_num_threads(1)
     zipfile.ZipFile(path).close()  # torch answers a file that is no archive with a page of logs
     program = torch.export.load(path)
-    module, (observations, *blank_memory) = program.module(), (x[:1] for x in program.example_inputs[0])
+    module, (observations, *blank_memory) = (
+        program.module(),
+        (x[:1] for x in program.example_inputs[0]),
+    )
 
     @torch.no_grad()
     def act(observation: np.ndarray, memory: Any) -> tuple[np.ndarray, Any]:
         if observation.size != observations.shape[1]:
-            raise ValueError(f"its observation size is {observations.shape[1]}, the environment's {observation.size}")
+            raise ValueError(
+                f"its observation size is {observations.shape[1]}, the "
+                f"environment's {observation.size}"
+            )
         batch = torch.from_numpy(observation)[None]
         if not blank_memory:
             return module(batch)[0].numpy(), None
-        actions, memory = module(batch, torch.zeros_like(blank_memory[0]) if memory is None else memory)
+        actions, memory = module(
+            batch, torch.zeros_like(blank_memory[0]) if memory is None else memory
+        )
         return actions[0].numpy(), memory
 
     return act

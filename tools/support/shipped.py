@@ -9,17 +9,25 @@ from types import ModuleType
 from support.common import suggest
 
 ROOT = Path(__file__).resolve().parents[2]
-FOLDERS = {"script": ("algorithms", ".py"), "config": ("configs", ".yaml"), "grid": ("grids", ".yaml")}
+FOLDERS = {
+    "script": ("algorithms", ".py"),
+    "config": ("configs", ".yaml"),
+    "grid": ("grids", ".yaml"),
+}
 
 
 def find(kind: str, name: str, beside: Path = Path()) -> Path:
-    """The user's own file, here or in `beside`; or else a shipped one, as `configs/x.yaml`, `x.yaml` or `x`."""
+    """The user's own file, here or in `beside`; or else a shipped one, as `configs/x.yaml`,
+    `x.yaml` or `x`."""
     (folder, suffix), path = FOLDERS[kind], Path(name).expanduser()
     for base in Path(), beside, ROOT, ROOT / folder:
         for candidate in base / path, base / f"{path}{suffix}":
             if candidate.is_file() and (kind != "script" or candidate.suffix == suffix):
                 return candidate
-    known = [str(file.relative_to(ROOT / folder).with_suffix("")) for file in (ROOT / folder).rglob(f"*{suffix}")]
+    known = [
+        str(file.relative_to(ROOT / folder).with_suffix(""))
+        for file in (ROOT / folder).rglob(f"*{suffix}")
+    ]
     raise ValueError(f"there is no {kind} {name}{suggest(path.stem, known)}")
 
 
@@ -28,7 +36,8 @@ def import_script(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(f"script_{len(sys.modules)}", path)
     assert spec
     assert spec.loader
-    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # dataclasses look their module up there
+    # Dataclasses look their module up there.
+    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(script)
     if not hasattr(script, "run_folder"):
         raise ValueError(f"{path} is not one of this project's training scripts, or a copy of one")

@@ -1,7 +1,8 @@
 """Submits a sweep's jobs as Slurm arrays, and follows them.
 
-Beside a job's log lie its Slurm id, in `.job`, and once it has ended its exit status, in `.exit`. With those and
-`squeue`, the same command finds its jobs again, and the cluster needs no accounting database.
+Beside a job's log lie its Slurm id, in `.job`, and once it has ended its exit status, in `.exit`.
+With those and `squeue`, the same command finds its jobs again, and the cluster needs no accounting
+database.
 """
 
 import signal
@@ -30,9 +31,15 @@ def parameters(options: list[str], name: str) -> dict[str, Any]:
         key, equals, value = option.partition("=")
         given[key.replace("-", "_")] = value if equals else True
     own = {key: given.pop(key) for key in ("time", "array_parallelism")}
-    for key, least in ("time", 3), ("array_parallelism", 1):  # a job is told to save 90 seconds before its limit
+    for key, least in (
+        ("time", 3),
+        ("array_parallelism", 1),
+    ):  # a job is told to save 90 seconds before its limit
         if not str(own[key]).isdecimal() or int(own[key]) < least:
-            raise ValueError(f"{key} must be a whole number of at least {least}" + ", in minutes" * (key == "time"))
+            raise ValueError(
+                f"{key} must be a whole number of at least {least}"
+                + ", in minutes" * (key == "time")
+            )
     setup = [f"export {key}={value}" for key, value in ONE_THREAD.items()]
     return {key: int(value) for key, value in own.items()} | {
         "setup": setup,
@@ -69,10 +76,14 @@ def submit(jobs: list[Job], settings: dict[str, Any], tally: Tally) -> None:
         part = new[first : first + ARRAY_SIZE]
         for job in part:
             job.log.with_suffix(".exit").unlink(missing_ok=True)
-        submitted = executor.map_array(slurm_task.Task(), [job.command for job in part], [job.log for job in part])
+        submitted = executor.map_array(
+            slurm_task.Task(), [job.command for job in part], [job.log for job in part]
+        )
         for job, handle in zip(part, submitted, strict=True):
             job.log.with_suffix(".job").write_text(handle.job_id)
-        tally.say(f"Submitted job {submitted[0].job_id.partition('_')[0]}, an array of {len(part)}.")
+        tally.say(
+            f"Submitted job {submitted[0].job_id.partition('_')[0]}, an array of {len(part)}."
+        )
 
 
 def follow(jobs: list[Job], tally: Tally) -> None:
@@ -89,11 +100,18 @@ def follow(jobs: list[Job], tally: Tally) -> None:
                 absences[name] += name not in states
                 if status := exit_status(job):
                     tally.ended(active.pop(name), "" if status == "0" else f"exit status {status}")
-                elif absences[name] > 4:  # a network file system can take a minute to show a new file
+                elif (
+                    absences[name] > 4
+                ):  # a network file system can take a minute to show a new file
                     output = jobs[0].log.parent / "slurm" / f"{name}_0_log.err"
-                    tally.ended(active.pop(name), f"Slurm ended or cancelled job {name} (see {output})")
+                    tally.ended(
+                        active.pop(name), f"Slurm ended or cancelled job {name} (see {output})"
+                    )
             tally.show(sum(states.get(name) == "RUNNING" for name in active))
     except KeyboardInterrupt:
         tally.signal = signal.SIGINT
         arrays = " ".join(sorted({name.partition("_")[0] for name in active}))
-        tally.say(f"The jobs go on, and the same command follows them again. To stop them: scancel {arrays}")
+        tally.say(
+            "The jobs go on, and the same command follows them again. To stop "
+            f"them: scancel {arrays}"
+        )

@@ -12,12 +12,16 @@ WARNING = signal.SIGUSR2  # which submitit has Slurm send shortly before the tim
 
 
 class Task(submitit.helpers.Checkpointable):
-    """Runs a command and records its exit status, unless Slurm stops it first. Run again, the command resumes."""
+    """Runs a command and records its exit status, unless Slurm stops it first.
+
+    Run again, the command resumes.
+    """
 
     def __call__(self, command: list[str], log: Path) -> None:
         received: list[int] = []
         with ExitStack() as cleanup, log.open("a") as output:
-            requeue = signal.signal(WARNING, signal.SIG_IGN)  # Slurm signals the script too, which inherits this
+            # Slurm signals the script too, which inherits this.
+            requeue = signal.signal(WARNING, signal.SIG_IGN)
             cleanup.callback(signal.signal, WARNING, requeue)
             terminated = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
             cleanup.callback(signal.signal, signal.SIGTERM, terminated)
@@ -33,6 +37,6 @@ class Task(submitit.helpers.Checkpointable):
         elif WARNING in received:
             assert callable(requeue)
             requeue(WARNING, None)
-        else:  # Pre-empted or cancelled. A job that ended by itself now could count as failed, and not be requeued.
+        else:  # Pre-empted or cancelled. To end now could count as a failure, with no requeue.
             while True:
                 time.sleep(60)

@@ -33,7 +33,9 @@ def welch(scores: list[float], baseline: list[float]) -> float | None:
     """The two-sided p-value. There is none without two seeds a side, or without any spread."""
     if min(len(scores), len(baseline)) < 2 or np.ptp(scores) == np.ptp(baseline) == 0:
         return None
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # when one side has no spread
+    with warnings.catch_warnings(
+        action="ignore", category=RuntimeWarning
+    ):  # when one side has no spread
         return float(stats.ttest_ind(scores, baseline, equal_var=False).pvalue)
 
 
@@ -45,7 +47,9 @@ def iqm_interval(tasks: list[np.ndarray]) -> tuple[float | None, float | None]:
     """95%, by resampling the seeds of each task on their own (Agarwal et al., 2021)."""
     if min(map(len, tasks)) < 2:
         return None, None
-    low, high = stats.bootstrap(tasks, iqm, n_resamples=RESAMPLES, method="percentile", rng=0).confidence_interval
+    low, high = stats.bootstrap(
+        tasks, iqm, n_resamples=RESAMPLES, method="percentile", rng=0
+    ).confidence_interval
     return float(low), float(high)
 
 
@@ -56,12 +60,19 @@ def summarize(comparison: Comparison, baseline: str = "") -> list[Entry]:
         unit = "score" if comparison.cells[task, method][0].normalized else "return"
         std = float(np.std(values, ddof=1)) if len(values) > 1 else None
         p_value = None if method == baseline else welch(values, scores.get((task, baseline), []))
-        entries.append(Entry("run", task, method, unit, float(np.mean(values)), std, len(values), p_value))
+        entries.append(
+            Entry("run", task, method, unit, float(np.mean(values)), std, len(values), p_value)
+        )
 
-    unit = "score" if any(entry.unit == "score" for entry in entries) else "return"  # the two are never added up
+    # The two are never added up.
+    unit = "score" if any(entry.unit == "score" for entry in entries) else "return"
     tasks = sorted({entry.task for entry in entries if entry.unit == unit})
     for method in comparison.methods:
-        counted = [entry for entry in entries if (entry.kind, entry.method, entry.unit) == ("run", method, unit)]
+        counted = [
+            entry
+            for entry in entries
+            if (entry.kind, entry.method, entry.unit) == ("run", method, unit)
+        ]
         if len(counted) == len(tasks):
             samples = [np.array(scores[task, method]) for task in tasks]
             low, high = iqm_interval(samples)
@@ -71,7 +82,7 @@ def summarize(comparison: Comparison, baseline: str = "") -> list[Entry]:
 
 
 def published(comparison: Comparison, path: Path) -> list[Entry]:
-    """Those scores in the file that are for an algorithm in the comparison, on a task's own data."""
+    """The file's scores that are for an algorithm in the comparison, on a task's own data."""
     with path.open(newline="", encoding="utf-8-sig") as file:
         reader = csv.DictReader(file, restval="")
         if not {"env", "algorithm", "score", "std", "source"} <= set(reader.fieldnames or []):
@@ -89,5 +100,7 @@ def published(comparison: Comparison, path: Path) -> list[Entry]:
                 raise ValueError(f"{key[1]} on {key[0]} appears twice")
         except ValueError as error:
             raise ValueError(f"line {line}: {error}") from error
-        entries[key] = Entry("published", tasks.get(key[0], ""), key[1], "score", score, std, source=row["source"])
+        entries[key] = Entry(
+            "published", tasks.get(key[0], ""), key[1], "score", score, std, source=row["source"]
+        )
     return [entry for entry in entries.values() if entry.task and entry.method in algorithms]

@@ -1,4 +1,4 @@
-"""A report's entries as Markdown, LaTeX and CSV. Names are escaped, so that each format shows them as text."""
+"""A report's entries as Markdown, LaTeX and CSV. Names are escaped, so that they stay text."""
 
 import csv
 import io
@@ -33,20 +33,32 @@ def layout(entries: list[Entry], escape: Callable[[str], str]) -> list[list[str]
     """A header, a row for each task, and the aggregates if there are any."""
     rows: dict[tuple[str, str], dict[tuple[bool, str], str]] = {}
     for entry in entries:
-        label = {"total": "Total", "iqm": "IQM"}.get(entry.kind, entry.task) + ", return" * (entry.unit == "return")
-        rows.setdefault((entry.task, label), {})[entry.kind == "published", entry.method] = cell_text(entry)
+        label = {"total": "Total", "iqm": "IQM"}.get(entry.kind, entry.task) + ", return" * (
+            entry.unit == "return"
+        )
+        rows.setdefault((entry.task, label), {})[entry.kind == "published", entry.method] = (
+            cell_text(entry)
+        )
     columns = sorted({column for row in rows.values() for column in row})
-    table = [["Task", *(method + " (published)" * is_published for is_published, method in columns)]]
-    table += [[label, *(row.get(column, "") for column in columns)] for (_, label), row in rows.items()]
+    table = [
+        ["Task", *(method + " (published)" * is_published for is_published, method in columns)]
+    ]
+    table += [
+        [label, *(row.get(column, "") for column in columns)] for (_, label), row in rows.items()
+    ]
     return [[escape(text) for text in row] for row in table]
 
 
 def markdown(entries: list[Entry], notes: list[str]) -> str:
     def escape(text: str) -> str:  # an underscore within a word means nothing
-        return re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+        return re.sub(
+            r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
+        )
 
     header, *body = layout(entries, escape)
-    lines = [f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *body)]
+    lines = [
+        f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *body)
+    ]
     return "\n".join([*lines, "", *(f"- {escape(note)}" for note in notes)]) + "\n"
 
 
@@ -56,7 +68,13 @@ def latex(entries: list[Entry], notes: list[str]) -> str:
     tasks = len({(entry.task, entry.unit) for entry in entries if entry.task})
     aggregates = [r"\midrule", *body[tasks:]] if body[tasks:] else []
     lines = [f"% {' '.join(note.split())}" for note in (r"Needs \usepackage{booktabs}.", *notes)]
-    lines += [rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}", r"\toprule", header, r"\midrule", *body[:tasks]]
+    lines += [
+        rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}",
+        r"\toprule",
+        header,
+        r"\midrule",
+        *body[:tasks],
+    ]
     return "\n".join([*lines, *aggregates, r"\bottomrule", r"\end{tabular}"]) + "\n"
 
 
@@ -64,7 +82,11 @@ def as_csv(entries: list[Entry], notes: list[str]) -> str:
     """One line an entry, unrounded and without the notes."""
 
     def inert(value: object) -> object:  # a spreadsheet would run it as a formula
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+        return (
+            f"'{value}"
+            if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
+            else value
+        )
 
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(column.name for column in fields(Entry))

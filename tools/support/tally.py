@@ -10,9 +10,11 @@ from support.grid import Job
 
 
 def last_words(job: Job) -> str:
-    """The log's last line, past any progress bar: a script's `error:`, or the end of a traceback."""
+    """The log's last line, past any progress bar: a script's `error:`, or a traceback's end."""
     lines = job.log.read_text(errors="replace").splitlines() if job.log.exists() else []
-    return next((line for line in reversed(lines) if line.strip() and not re.search(r"\d%\|", line)), "")[:400]
+    return next(
+        (line for line in reversed(lines) if line.strip() and not re.search(r"\d%\|", line)), ""
+    )[:400]
 
 
 class Tally:
@@ -20,7 +22,9 @@ class Tally:
         self.total, self.finished, self.signal = total, finished, 0
         self.failures: list[tuple[Job, str]] = []
         interval = 0.5 if sys.stderr.isatty() else 60
-        self.bar = tqdm(total=total, initial=finished, unit="run", miniters=0, mininterval=interval, smoothing=0)
+        self.bar = tqdm(
+            total=total, initial=finished, unit="run", miniters=0, mininterval=interval, smoothing=0
+        )
 
     def say(self, message: str) -> None:
         self.bar.write(message, file=sys.stderr)
