@@ -1,7 +1,8 @@
-"""CURE-CQL: Conservative Q-Learning with a penalty weight that follows the critics' disagreement, state by state.
+"""CURE-CQL: CQL with a penalty weight that follows the critics' disagreement, state by state.
 
-Each critic trains on its own bootstrap resample of the data, so the critics agree where data is dense and disagree
-where it is thin. A small network turns that disagreement into the weight of CQL's conservative penalty.
+Each critic trains on its own bootstrap resample of the data, so the critics agree where data is
+dense and disagree where it is thin. A small network turns that disagreement into the weight of
+CQL's conservative penalty.
 
     actor     mean (temperature log pi(b|s) - min_i Q_i(s, b)),  b ~ pi(s)
     target    y = r + discount (1 - terminal) min_i Q'_i(s', a'),  a' ~ pi(s')
@@ -11,23 +12,28 @@ where it is thin. A small network turns that disagreement into the weight of CQL
     Eq. 3     target = min_alpha + (max_alpha - min_alpha) sigmoid((u - threshold) / threshold)
     Eq. 5     critics: sum_i mean count_i ((Q_i(s, a) - y)^2 + alpha gap_i)
 
-Rishav, Michalski and Ebrahimi Kahou, "Bootstrap Ensemble Uncertainty for State-Adaptive Regularization in Offline
-Reinforcement Learning", on top of Kumar et al., "Conservative Q-Learning for Offline Reinforcement Learning" (2020).
+Rishav, Michalski and Ebrahimi Kahou, "Bootstrap Ensemble Uncertainty for State-Adaptive
+Regularization in Offline Reinforcement Learning", on top of Kumar et al., "Conservative Q-Learning
+for Offline Reinforcement Learning" (2020).
 
     python algorithms/cure_cql.py --config configs/hopper_medium.yaml
 
-Departure from the paper: the critics share one minibatch, and each weights a row by how often its resample holds it.
-The expected loss is the same. The paper leaves `cql_lagrange` open; here its multiplier scales alpha.
+Departure from the paper: the critics share one minibatch, and each weights a row by how often its
+resample holds it. The expected loss is the same. The paper leaves `cql_lagrange` open; here its
+multiplier scales alpha.
 """
 
+import ast
 import copy
 import ctypes
 import difflib
+import gc
 import hashlib
 import importlib
 import io
 import json
 import math
+import multiprocessing
 import os
 import platform
 import re
@@ -35,16 +41,19 @@ import shutil
 import signal
 import sys
 import sysconfig
+import threading
 import time
+import traceback
 import uuid
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import count, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import Any, NamedTuple, Self, Union, cast, get_args, get_origin, get_type_hints
 
 import filelock
 import gymnasium as gym
@@ -58,23 +67,28 @@ from torch.func import functional_call, grad, stack_module_state
 from torch.nn import functional as F
 from tqdm import tqdm
 
-# The algorithm comes first, and `main`, at the very end, is its loop. The harness between them needs no edits for a new
-# method. The algorithm borrows little from it: `Data`, the transitions, and helpers such as `require`.
+# Read as far as `train`. The harness after it loads the data and keeps the run folder.
 
 ALGORITHM = "cure_cql"
-SECTIONS = ("cql", "cure_cql")  # the sections of a config that this script reads; the later one wins
-IGNORED = {"buffer_size": None, "bc_steps": "0"}  # CORL's settings that do nothing here; None allows any value
+SECTIONS = ["cql", "cure_cql"]  # of a config; a section named as this file comes last
+# Settings of CORL that pass with a notice, each with its only value, or None for any.
+IGNORED = {"buffer_size": None, "bc_steps": "0"}
+# Settings that are already in the weights, so that `load_model` cannot change them.
+SET_AT_THE_START = ["normalize", "orthogonal_init", "policy_log_std_multiplier"]
 
 
 @dataclass
 class Config:
     env: str = ""  # Gymnasium environment; empty trains on `dataset` without evaluating
+    env_kwargs: dict[str, Any] = field(default_factory=dict)  # arguments of gym.make
     env_package: str = "offline_tasks"  # module to import when `env` is not registered
     dataset: str = ""  # HDF5 file in D4RL's layout; empty means the environment's own
+    action_low: list[float] = field(default_factory=list)  # unless the environment's or the data's
+    action_high: list[float] = field(default_factory=list)  # likewise; one number, or one an action
     normalize: bool = True  # standardise the states
-    normalize_reward: bool = False  # scale the range of episode returns to 1000 (not on AntMaze), then use the next two
-    reward_scale: float = 1.0  # with normalize_reward, multiplies the rewards
-    reward_bias: float = 0.0  # with normalize_reward, is then added to them
+    normalize_reward: bool = False  # scale the range of episode returns to 1000 (not on AntMaze)
+    reward_scale: float = 1.0  # multiplies the rewards, after normalize_reward
+    reward_bias: float = 0.0  # is then added to them
 
     seed: int = 0  # seeds the weights, the batches and the evaluation
     max_timesteps: int = 1_000_000  # number of updates
@@ -89,21 +103,21 @@ class Config:
     backup_entropy: bool = False  # add the entropy bonus to the Bellman target
 
     cql_alpha: float = 10.0  # CQL's weight on the conservative penalty
-    cql_n_actions: int = 10  # proposals from each of three sources, and draws of the max backup
-    cql_importance_sample: bool = True  # subtract the proposals' log densities; otherwise add the data's action
+    cql_n_actions: int = 10  # proposals from each of three sources; draws of the max backup
+    cql_importance_sample: bool = True  # subtract log densities; or else add the data's action
     cql_temp: float = 1.0  # temperature of the logsumexp
     cql_clip_diff_min: float = -math.inf  # lower limit of a state's gap
     cql_clip_diff_max: float = math.inf  # upper limit of a state's gap
-    cql_lagrange: bool = False  # learn a multiplier on the penalty that holds the gap at the next setting
+    cql_lagrange: bool = False  # learn a multiplier on the penalty, to hold the gap at a target
     cql_target_action_gap: float = -1.0  # the gap that the multiplier aims for
     cql_max_target_backup: bool = False  # back up the best of several next actions
 
     hidden_dim: int = 256  # width of every hidden layer
     policy_log_std_multiplier: float = 1.0  # start of the trained scale of the actor's log sd
     q_n_hidden_layers: int = 3  # depth of every critic
-    orthogonal_init: bool = True  # orthogonal weights in the critics; otherwise they start like the actor
+    orthogonal_init: bool = True  # orthogonal weights in the critics; or else the actor's start
     n_critics: int = 5  # size of the critic ensemble
-    critic_layer_norm: bool = False  # LayerNorm before the critics' ReLUs, against diverging Q-values
+    critic_layer_norm: bool = False  # LayerNorm before the critics' ReLUs, against runaway Q
     bootstrap: bool = True  # train each critic on its own resample of the data
     bootstrap_resample_freq: int = 5000  # updates between redraws of the resamples
 
@@ -113,64 +127,95 @@ class Config:
     cure_alpha_lr: float = 5e-5  # the coefficient network's learning rate
     cure_threshold: bool = True  # false makes Eq. 3 use sigmoid(u)
     cure_quantile: float = 0.9  # the quantile of the batch's u that is Eq. 3's threshold
-    cure_stability: str = "anchor"  # anchor pulls the mean coefficient to `cql_alpha`; lagrangian steers the penalty
+    cure_stability: str = "anchor"  # anchor pulls the mean to `cql_alpha`; or lagrangian
     cure_stability_weight: float = 0.1  # weight of that term in the coefficient's loss
     cure_target_penalty: float = 15.0  # the mean penalty that the lagrangian term aims for
     cure_warmup_steps: int = 0  # first updates that keep CQL's fixed `cql_alpha`
-    cure_constant_alpha: float = 0.0  # when positive, replaces the coefficient: the control for adaptivity
+    cure_constant_alpha: float = 0.0  # when positive, replaces the coefficient, as a control
 
     device: str = "auto"  # auto, cpu, cuda or cuda:N
-    precision: str = "auto"  # of the hidden layers' products: fp32, bf16, or auto for bf16 where the hardware has it
+    precision: str = "auto"  # of the hidden products: fp32, bf16, or auto for bf16 where it is fast
     compile: bool = True  # compile the update, and replay it as a CUDA graph on a GPU
     threads: int = 1  # CPU threads
 
     eval_freq: int = 5000  # updates between evaluations
     n_episodes: int = 10  # episodes in an evaluation
     log_freq: int = 1000  # updates between lines of metrics.jsonl
+    keep_policies: int = 10  # how many to keep from along the way, evenly spaced
+    checkpoint_seconds: float = 240.0  # time between checkpoints
     checkpoints_path: str = "runs"  # where run folders go
-    existing: str = "auto"  # an earlier run: resume, restart, or auto to resume unless the script has changed
-    load_model: str = ""  # checkpoint to continue from, for `max_timesteps` more updates in a new run folder
+    existing: str = "auto"  # an earlier run: resume, restart, or auto to resume on the same code
+    load_model: str = ""  # checkpoint to continue from, in a new run of `max_timesteps` updates
     name: str = ""  # start of the run folder's name; empty means this file's name
     track: bool = False  # log to wandb
     project: str = "adaptive-offline-rl"  # wandb project
     group: str = ""  # wandb group
 
+    def __post_init__(self) -> None:
+        for key in "batch_size", "target_update_period", "hidden_dim", "n_critics":
+            require(getattr(self, key) >= 1, f"{key} must be at least 1")
+        for key in "bootstrap_resample_freq", "cql_n_actions", "q_n_hidden_layers":
+            require(getattr(self, key) >= 1, f"{key} must be at least 1")
+        for key in "reward_scale", "reward_bias", "cql_target_action_gap":
+            require(math.isfinite(getattr(self, key)), f"{key} must be finite")
+        for key in "cql_alpha", "alpha_multiplier", "policy_log_std_multiplier":
+            require(0 <= getattr(self, key) < math.inf, f"{key} must be finite and at least 0")
+        for key in "policy_lr", "qf_lr", "cql_temp":
+            require(0 < getattr(self, key) < math.inf, f"{key} must be finite and above 0")
+        for key in "discount", "soft_target_update_rate":
+            require(0 <= getattr(self, key) <= 1, f"{key} must be between 0 and 1")
+        clip_is_ordered = self.cql_clip_diff_min < self.cql_clip_diff_max
+        require(clip_is_ordered, "cql_clip_diff_min must be below cql_clip_diff_max")
+        for key in "min_alpha", "max_alpha", "cure_constant_alpha", "cure_stability_weight":
+            require(0 <= getattr(self, key) < math.inf, f"{key} must be finite and at least 0")
+        require(0 < self.cure_alpha_lr < math.inf, "cure_alpha_lr must be finite and above 0")
+        require(0 <= self.cure_quantile <= 1, "cure_quantile must be between 0 and 1")
+        require(self.cure_warmup_steps >= 0, "cure_warmup_steps must be at least 0")
+        require(self.min_alpha <= self.max_alpha, "min_alpha must be at most max_alpha")
+        require(self.n_critics >= 2 or not self.use_cure, "n_critics must be at least 2 for CURE")
+        require(math.isfinite(self.cure_target_penalty), "cure_target_penalty must be finite")
+        known = self.cure_stability in ("anchor", "lagrangian")
+        require(known, "cure_stability must be anchor or lagrangian")
 
-# What a setting must be: the wording, its test, and the settings that it holds for.
-RANGES: list[tuple[str, Callable[[Any, Config], bool], str]] = [
-    ("at least 1", lambda x, c: x >= 1, "max_timesteps batch_size target_update_period hidden_dim n_critics threads"),
-    ("at least 1", lambda x, c: x >= 1, "bootstrap_resample_freq eval_freq n_episodes log_freq"),
-    ("at least 1", lambda x, c: x >= 1, "cql_n_actions q_n_hidden_layers"),
-    ("finite", lambda x, c: math.isfinite(x), "reward_scale reward_bias cql_target_action_gap"),
-    ("finite and at least 0", lambda x, c: 0 <= x < math.inf, "cql_alpha alpha_multiplier policy_log_std_multiplier"),
-    ("finite and above 0", lambda x, c: 0 < x < math.inf, "policy_lr qf_lr cql_temp"),
-    ("between 0 and 1", lambda x, c: 0 <= x <= 1, "discount soft_target_update_rate"),
-    ("a number or inf", lambda x, c: x > -math.inf, "cql_clip_diff_max"),
-    ("below cql_clip_diff_max", lambda x, c: x < c.cql_clip_diff_max, "cql_clip_diff_min"),
-    ("between 0 and 4294967295", lambda x, c: 0 <= x < 2**32, "seed"),
-    ("auto, cpu, cuda or cuda:N", lambda x, c: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", x)), "device"),
-    ("auto, fp32 or bf16", lambda x, c: x in ("auto", "fp32", "bf16"), "precision"),
-    ("auto, resume or restart", lambda x, c: x in ("auto", "resume", "restart"), "existing"),
-    ("finite and at least 0", lambda x, c: 0 <= x < math.inf, "min_alpha max_alpha cure_constant_alpha"),
-    ("finite and at least 0", lambda x, c: 0 <= x < math.inf, "cure_stability_weight cure_warmup_steps"),
-    ("finite and above 0", lambda x, c: 0 < x < math.inf, "cure_alpha_lr"),
-    ("between 0 and 1", lambda x, c: 0 <= x <= 1, "cure_quantile"),
-    ("finite", lambda x, c: math.isfinite(x), "cure_target_penalty"),
-    ("anchor or lagrangian", lambda x, c: x in ("anchor", "lagrangian"), "cure_stability"),
-    ("at most max_alpha", lambda x, c: x <= c.max_alpha, "min_alpha"),
-    ("at least 2 for CURE, which measures their disagreement", lambda x, c: x >= 2 or not c.use_cure, "n_critics"),
-]
+    def unused(self) -> dict[str, str]:
+        """Settings that can have no effect as things stand, each with the switch that says so."""
+        unused = {}
+        if not self.bootstrap:
+            unused["bootstrap_resample_freq"] = "bootstrap"
+        if not self.cql_lagrange:
+            unused["cql_target_action_gap"] = "cql_lagrange"
+        if self.cure_stability == "anchor":
+            unused["cure_target_penalty"] = "cure_stability"
+        if not self.cure_threshold:
+            unused["cure_quantile"] = "cure_threshold"
+        coefficient = ["min_alpha", "max_alpha", "cure_alpha_lr", "cure_threshold", "cure_quantile"]
+        coefficient += ["cure_stability_weight", "cure_stability", "cure_target_penalty"]
+        if self.cure_constant_alpha:
+            unused |= dict.fromkeys(coefficient, "cure_constant_alpha")
+        if not self.use_cure:
+            cure = [*coefficient, "cure_warmup_steps", "cure_constant_alpha"]
+            unused |= dict.fromkeys(cure, "use_cure")
+        elif self.cure_constant_alpha and not self.cure_warmup_steps:
+            unused["cql_alpha"] = "cure_constant_alpha"
+        elif self.cure_stability == "lagrangian" and not self.cure_warmup_steps:
+            unused["cql_alpha"] = "cure_stability"
+        return unused
 
-# ---------------------------------------------------- Networks ----------------------------------------------------
+
+# --------------------------------------- Networks and data ----------------------------------------
 
 
 class MLP(nn.Module):
-    """ReLU layers on the concatenated inputs. Only the hidden products use `dtype`: bf16 cannot tell 300 from 301."""
+    """Layers on the concatenated inputs.
+
+    Only the hidden products use `dtype`, since bf16 cannot tell 300 from 301.
+    """
 
     def __init__(self, sizes: list[int], layer_norm: bool = False) -> None:
         super().__init__()
+        norm = nn.LayerNorm if layer_norm else nn.Identity
         self.hidden = nn.ModuleList(nn.Linear(n_in, n_out) for n_in, n_out in pairwise(sizes[:-1]))
-        self.norms = nn.ModuleList(nn.LayerNorm(n) if layer_norm else nn.Identity() for n in sizes[1:-1])
+        self.norms = nn.ModuleList(norm(size) for size in sizes[1:-1])
         self.output = nn.Linear(sizes[-2], sizes[-1])
         self.dtype = torch.float32
 
@@ -190,7 +235,9 @@ def initialize(mlp: MLP, orthogonal: bool) -> MLP:
             weight, bias = layer.parameters()
             nn.init.orthogonal_(weight, gain=math.sqrt(2))
             nn.init.zeros_(bias)
-    (nn.init.orthogonal_ if orthogonal else nn.init.xavier_uniform_)(mlp.output.weight, gain=0.01)
+        nn.init.orthogonal_(mlp.output.weight, gain=0.01)
+    else:
+        nn.init.xavier_uniform_(mlp.output.weight, gain=0.01)
     nn.init.zeros_(mlp.output.bias)
     return mlp
 
@@ -200,8 +247,10 @@ class Actor(nn.Module):
 
     def __init__(self, state_dim: int, action_dim: int, config: Config) -> None:
         super().__init__()
-        self.mlp = initialize(MLP([state_dim, *[config.hidden_dim] * 3, 2 * action_dim]), orthogonal=False)
-        self.log_std_multiplier = nn.Parameter(torch.tensor(float(config.policy_log_std_multiplier)))
+        sizes = [state_dim, *[config.hidden_dim] * 3, 2 * action_dim]
+        multiplier = float(config.policy_log_std_multiplier)
+        self.mlp = initialize(MLP(sizes), orthogonal=False)
+        self.log_std_multiplier = nn.Parameter(torch.tensor(multiplier))
         self.log_std_offset = nn.Parameter(torch.tensor(-1.0))
 
     def forward(self, states: Tensor) -> tuple[Tensor, Tensor]:
@@ -210,7 +259,7 @@ class Actor(nn.Module):
 
 
 def sample(gaussian: tuple[Tensor, Tensor], noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Actions [batch, samples, action] and their log densities [batch, samples], from standard normal noise."""
+    """Actions [batch, samples, action] and their log densities, from standard normal noise."""
     mean, log_std = gaussian[0][:, None], gaussian[1][:, None]
     z = mean + log_std.exp() * noise
     log_normal = -noise.square() / 2 - log_std - math.log(2 * math.pi) / 2
@@ -226,26 +275,32 @@ class LogScalar(nn.Module):
         self.log = nn.Parameter(torch.tensor(log))
 
 
+def stack_members(members: list[MLP]) -> MLP:
+    """One network that holds the parameters of all on a leading axis, for torch.vmap."""
+    for name, stacked in stack_module_state(list(members))[0].items():
+        if stacked.ndim == 3:  # laid out as its gradient will be, so that Adam reads both in order
+            stacked = stacked.mT.contiguous().mT
+        members[0].get_parameter(name).data = stacked
+    return members[0]
+
+
 class Critics(nn.Module):
-    """Independently initialised critics, evaluated as one: their parameters are stacked on a leading axis."""
+    """Independently initialised critics, evaluated as one."""
 
     def __init__(self, members: list[MLP]) -> None:
         super().__init__()
-        self.stack = members[0]  # lends its layers, and holds the parameters of all
-        for name, stacked in stack_module_state(list(members))[0].items():
-            # Matrices lie transposed in memory, as their gradients will, so that Adam reads both in order.
-            self.stack.get_parameter(name).data = stacked.mT.contiguous().mT if stacked.ndim == 3 else stacked
+        self.stack = stack_members(members)
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
-        """[critics, batch] for actions [batch, action]; [critics, batch, samples] for [batch, samples, action]."""
+        """[critics, batch], or [critics, batch, samples] for several actions a state."""
         if actions.ndim == 3:
             states = states[:, None].expand(-1, actions.shape[1], -1)
-        stacked = dict(self.stack.named_parameters())
-        return torch.vmap(lambda member: functional_call(self.stack, member, (states, actions)))(stacked).squeeze(-1)
+        run_each = torch.vmap(lambda member: functional_call(self.stack, member, (states, actions)))
+        return run_each(dict(self.stack.named_parameters())).squeeze(-1)
 
 
 class Coefficient(nn.Module):
-    """Eq. 2: the penalty weight alpha(s, u)."""
+    """Eq. 2: the weight alpha(s, u)."""
 
     def __init__(self, state_dim: int, config: Config) -> None:
         super().__init__()
@@ -259,21 +314,23 @@ class Coefficient(nn.Module):
     def forward(self, states: Tensor, u: Tensor) -> Tensor:
         if self.config.cure_constant_alpha > 0:
             return torch.full_like(u, self.config.cure_constant_alpha)
-        return self.bounded(self.mlp(self.norm(torch.cat([states, u[:, None]], dim=-1))).squeeze(-1))
+        inputs = self.norm(torch.cat([states, u[:, None]], dim=-1))
+        return self.bounded(self.mlp(inputs).squeeze(-1))
 
     def bounded(self, x: Tensor) -> Tensor:
         return self.config.min_alpha + (self.config.max_alpha - self.config.min_alpha) * x.sigmoid()
 
 
 class Scaler(nn.Module):
-    """(x - center) / radius, and back. Kept with the weights, which mean nothing without it."""
+    """(x - center) / radius, and back. A column with no radius becomes 0."""
 
     def __init__(self, center: Tensor, radius: Tensor) -> None:
         super().__init__()
-        self.center, self.radius = nn.Buffer(center), nn.Buffer(radius)
+        self.center = nn.Buffer(center)
+        self.radius = nn.Buffer(radius)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.center) / self.radius.clamp(min=1e-12)  # an action that never varies has no radius
+        return ((x - self.center) / self.radius).where(self.radius > 0, 0)
 
     def invert(self, x: Tensor) -> Tensor:
         return self.center + self.radius * x
@@ -282,23 +339,47 @@ class Scaler(nn.Module):
 class Policy(nn.Module):
     """What is evaluated and exported: raw observations in, the environment's actions out."""
 
-    memory_size = 0  # the harness also serves recurrent policies; this one hands `memory` back untouched
+    memory_size = 0  # a recurrent policy also takes and returns a memory of this size
 
     def __init__(self, state_scaler: Scaler, actor: Actor, action_scaler: Scaler) -> None:
         super().__init__()
-        self.state_scaler, self.actor, self.action_scaler = state_scaler, actor, action_scaler
+        self.state_scaler = state_scaler
+        self.actor = actor
+        self.action_scaler = action_scaler
 
-    def forward(self, observations: Tensor, memory: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
-        actions = self.action_scaler.invert(self.actor(self.state_scaler(observations))[0].tanh())
-        return actions if memory is None else (actions, memory)
+    def forward(self, observations: Tensor) -> Tensor:
+        mean, _ = self.actor(self.state_scaler(observations))
+        return self.action_scaler.invert(mean.tanh())
 
 
-# --------------------------------------------------- The update ---------------------------------------------------
+@dataclass
+class Data:
+    """Transitions in the file's order and units, on the training device."""
 
-# A loss takes the parameters that it trains, and `functional_call(network, params, inputs)` runs the network on them.
-# A network that it calls directly stays as it is, though gradients still flow through to that network's inputs.
+    observations: Tensor  # [rows, state]
+    actions: Tensor  # [rows, action]
+    rewards: Tensor  # [rows]
+    next_observations: Tensor  # [rows, state]
+    terminals: Tensor  # [rows]: the episode truly ended, which at a time limit it did not
+    ends: Tensor  # [rows]: the row is its episode's last
+    next_actions: Tensor  # [rows, action]: what the data did in the next state
+    has_next_action: Tensor  # [rows]: where that is known
+    action_low: Tensor  # [action]
+    action_high: Tensor  # [action]
+    returns: np.ndarray  # of the whole episodes
+    mean_return: float  # up to the step limit, as an evaluation counts
+    task: Any  # the unwrapped environment, if there is one
+    sha256: str
+    origin: str
+
+
+# ------------------------------------------- The update -------------------------------------------
+
+# A loss takes the parameters that it trains, and runs their network by `functional_call`. A network
+# that it calls directly stays as it is, though gradients still flow through to its inputs.
 Params = dict[str, Tensor]
 Metrics = dict[str, Tensor]
+Loss = tuple[Tensor, Metrics]
 
 
 class Batch(NamedTuple):
@@ -326,11 +407,12 @@ class Adam(nn.Module):
     def __init__(self, network: nn.Module, lr: float) -> None:
         super().__init__()
         self.lr = lr
-        self.mean_bias, self.square_bias = nn.Buffer(torch.ones(())), nn.Buffer(torch.ones(()))  # 0.9^t and 0.999^t
-        self.means = nn.ParameterList(torch.zeros_like(parameter) for parameter in network.parameters())
+        self.mean_bias = nn.Buffer(torch.ones(()))  # 0.9^t
+        self.square_bias = nn.Buffer(torch.ones(()))  # 0.999^t
+        self.means = nn.ParameterList(map(torch.zeros_like, network.parameters()))
         self.squares = copy.deepcopy(self.means)
 
-    def minimize(self, loss: Callable[..., tuple[Tensor, Metrics]], network: nn.Module, *inputs: Any) -> Metrics:
+    def minimize(self, loss: Callable[..., Loss], network: nn.Module, *inputs: Any) -> Metrics:
         """One step on `loss(params, *inputs)`, for the parameters of `network` and no others."""
         params = dict(network.named_parameters())
         gradients, metrics = grad(loss, has_aux=True)(params, *inputs)
@@ -343,89 +425,109 @@ class Adam(nn.Module):
         return metrics
 
 
+def polyak(target: nn.Module, online: nn.Module, tau: float) -> None:
+    for old, new in zip(target.parameters(), online.parameters(), strict=True):
+        old.add_(tau * (new - old))
+
+
 class Bootstrap:
-    """Each critic's resample of the data, held as counts. It follows from the seed and the step, so is not saved."""
+    """Each critic's resample of the data, as counts. It follows from the seed and the step."""
 
     def __init__(self, config: Config, rows: int, device: torch.device) -> None:
-        self.config, self.period = config, -1
+        self.config = config
+        self.period = -1
         self.counts = torch.ones(config.n_critics, rows, dtype=torch.uint8, device=device)
 
     def redraw_if_due(self, step: int) -> None:
         period = (step - 1) // self.config.bootstrap_resample_freq
         if self.config.bootstrap and period != self.period:
-            self.period, rows, device = period, self.counts.shape[1], self.counts.device
-            generator = torch.Generator(device).manual_seed(derive_seed(self.config.seed, "bootstrap", period))
+            self.period = period
+            rows, device = self.counts.shape[1], self.counts.device
+            seed = derive_seed(self.config.seed, "bootstrap", period)
+            generator = torch.Generator(device).manual_seed(seed)
             for counts in self.counts:  # in place, so that a CUDA graph sees the new draw
                 draws = torch.randint(rows, (rows,), generator=generator, device=device)
                 counts.copy_(draws.bincount(minlength=rows))
 
 
 def quantile(x: Tensor, q: float) -> Tensor:
-    """For CURE's threshold. Equal to torch.quantile, which does not compile inside a gradient on PyTorch 2.11."""
-    ordered, position = x.sort().values, q * (len(x) - 1)
-    return ordered[math.floor(position)].lerp(ordered[math.ceil(position)], position - math.floor(position))
+    """For CURE's threshold. torch.quantile does not compile inside a gradient on PyTorch 2.11."""
+    ordered = x.sort().values
+    position = q * (len(x) - 1)
+    below, above = math.floor(position), math.ceil(position)
+    return ordered[below].lerp(ordered[above], position - below)
 
 
 class Agent(nn.Module):
     """The networks, their optimisers and the update. Its state_dict is what a checkpoint keeps."""
 
-    def __init__(self, config: Config, data: "Data") -> None:
+    def __init__(self, config: Config, data: Data) -> None:
         super().__init__()
         torch.manual_seed(config.seed)
-        self.config, self.data, device = config, data, data.rewards.device
-        (rows, state_dim), action_dim = data.observations.shape, data.actions.shape[1]
-        critic_sizes = [state_dim + action_dim, *[config.hidden_dim] * config.q_n_hidden_layers, 1]
+        self.config = config
+        self.data = data
+        self.device = data.rewards.device
+        state_dim, action_dim = data.observations.shape[1], data.actions.shape[1]
 
-        mean, std = data.observations.mean(0), data.observations.std(0, correction=0) + 1e-3
-        self.state_scaler = Scaler(mean, std) if config.normalize else Scaler(mean.zero_(), std.fill_(1))
-        self.action_scaler = Scaler((data.action_high + data.action_low) / 2, (data.action_high - data.action_low) / 2)
-        self.bootstrap = Bootstrap(config, rows, device)
+        self.state_scaler, self.action_scaler = make_scalers(config, data)
+        scale_is_set = config.normalize_reward or config.reward_scale != 1 or config.reward_bias
+        self.reward_unit = nn.Buffer(torch.tensor(1.0 if scale_is_set else reward_unit(data)))
+        most_entropy = config.alpha_multiplier * action_dim * math.log(2)
+        self.largest_bonus = config.backup_entropy * most_entropy  # that a target adds to a reward
+        self.bootstrap = Bootstrap(config, len(data.rewards), self.device)
 
         self.actor = Actor(state_dim, action_dim, config)
-        members = [MLP(critic_sizes, config.critic_layer_norm) for _ in range(config.n_critics)]
+        sizes = [state_dim + action_dim, *[config.hidden_dim] * config.q_n_hidden_layers, 1]
+        members = [MLP(sizes, config.critic_layer_norm) for _ in range(config.n_critics)]
         self.critics = Critics([initialize(member, config.orthogonal_init) for member in members])
         self.target_critics = copy.deepcopy(self.critics)
-        self.temperature, self.lagrange = LogScalar(0.0), LogScalar(1.0)
-        self.actor_adam, self.critic_adam = Adam(self.actor, config.policy_lr), Adam(self.critics, config.qf_lr)
+        self.temperature = LogScalar(0.0)
+        self.lagrange = LogScalar(1.0)
+        self.actor_adam = Adam(self.actor, config.policy_lr)
+        self.critic_adam = Adam(self.critics, config.qf_lr)
         self.temperature_adam = Adam(self.temperature, config.policy_lr)
         self.lagrange_adam = Adam(self.lagrange, config.qf_lr)
         self.coefficient = Coefficient(state_dim, config)
         self.coefficient_adam = Adam(self.coefficient, config.cure_alpha_lr)
-        self.requires_grad_(False).to(device)  # gradients come from torch.func.grad, never from backward()
+        self.requires_grad_(False).to(self.device)  # gradients come from torch.func.grad
 
     def policy(self) -> Policy:
         return Policy(self.state_scaler, self.actor, self.action_scaler)
 
     def draw(self) -> tuple[Tensor, Noise]:
         """An update's random numbers: its rows, and its noise. Given these, it is deterministic."""
-        (rows, action_dim), size, device = self.data.actions.shape, self.config.batch_size, self.data.actions.device
-        n, targets = self.config.cql_n_actions, self.config.cql_n_actions if self.config.cql_max_target_backup else 1
-        return torch.randint(rows, (size,), device=device), Noise(
-            actor=torch.randn(size, 1, action_dim, device=device),
-            target=torch.randn(size, targets, action_dim, device=device),
-            uniform=2 * torch.rand(size, n, action_dim, device=device) - 1,
-            current=torch.randn(size, n, action_dim, device=device),
-            next=torch.randn(size, n, action_dim, device=device),
+        size, action_dim = self.config.batch_size, self.data.actions.shape[1]
+        n = self.config.cql_n_actions
+        targets = n if self.config.cql_max_target_backup else 1
+        rows = torch.randint(len(self.data.rewards), (size,), device=self.device)
+        return rows, Noise(
+            actor=torch.randn(size, 1, action_dim, device=self.device),
+            target=torch.randn(size, targets, action_dim, device=self.device),
+            uniform=2 * torch.rand(size, n, action_dim, device=self.device) - 1,
+            current=torch.randn(size, n, action_dim, device=self.device),
+            next=torch.randn(size, n, action_dim, device=self.device),
         )
 
     def batch(self, rows: Tensor) -> Batch:
         return Batch(
             states=self.state_scaler(self.data.observations[rows]),
             actions=self.action_scaler(self.data.actions[rows]),
-            rewards=self.data.rewards[rows],
+            rewards=self.data.rewards[rows] / self.reward_unit,
             next_states=self.state_scaler(self.data.next_observations[rows]),
             terminals=self.data.terminals[rows].float(),
             counts=self.bootstrap.counts[:, rows].float(),
         )
 
-    def bellman_target(self, batch: Batch, next_actions: Tensor, log_pi: Tensor, temperature: Tensor) -> Tensor:
-        """y = r + discount (1 - terminal) min_i Q'_i(s', a'), for one a' or, with the max backup, the best of many."""
+    def bellman_target(
+        self, batch: Batch, next_actions: Tensor, log_pi: Tensor, temperature: Tensor
+    ) -> Tensor:
+        """y = r + discount (1 - terminal) min_i Q'_i(s', a'), for one a' or the best of many."""
         next_q, best = self.target_critics(batch.next_states, next_actions).amin(0).max(1)
         if self.config.backup_entropy:
             next_q = next_q - temperature * log_pi.gather(1, best[:, None]).squeeze(1)
         return batch.rewards + self.config.discount * (1 - batch.terminals) * next_q
 
-    def actor_loss(self, params: Params, batch: Batch, noise: Tensor, temperature: Tensor) -> tuple[Tensor, Metrics]:
+    def actor_loss(self, params: Params, batch: Batch, noise: Tensor, temperature: Tensor) -> Loss:
         """mean (temperature log pi(b|s) - min_i Q_i(s, b))"""
         actions, log_pi = sample(functional_call(self.actor, params, batch.states), noise)
         q = self.critics(batch.states, actions)  # [critics, batch, 1]
@@ -435,41 +537,50 @@ class Agent(nn.Module):
             metrics["u"] = q.detach().std(0).squeeze(1)  # Eq. 1
         return loss, metrics
 
-    def temperature_loss(self, params: Params, entropy: Tensor) -> tuple[Tensor, Metrics]:
-        """Raises the temperature while the entropy is below its target, minus the number of action dimensions."""
+    def temperature_loss(self, params: Params, entropy: Tensor) -> Loss:
+        """Raises the temperature while the entropy is below minus the number of actions."""
         return params["log"] * (entropy + self.data.actions.shape[1]), {}
 
     def critic_loss(
-        self, params: Params, batch: Batch, target: Tensor, proposals: Tensor, log_density: Tensor, alpha: Tensor
-    ) -> tuple[Tensor, Metrics]:
+        self,
+        params: Params,
+        batch: Batch,
+        target: Tensor,
+        proposals: Tensor,
+        log_density: Tensor,
+        alpha: Tensor,
+    ) -> Loss:
         """CURE's Eq. 5: sum_i mean count_i ((Q_i(s, a) - y)^2 + alpha gap_i)"""
-        config, actions = self.config, torch.cat([batch.actions[:, None], proposals], dim=1)
-        values = functional_call(self.critics, params, (batch.states, actions))  # [critics, batch, 1 + proposals]
-        q = values[..., 0]
+        config = self.config
+        actions = torch.cat([batch.actions[:, None], proposals], dim=1)
+        values = functional_call(self.critics, params, (batch.states, actions))
+        q = values[..., 0]  # [critics, batch], from [critics, batch, 1 + proposals]
         if config.cql_importance_sample:
             values = values[..., 1:] - log_density
-        gap = config.cql_temp * (values / config.cql_temp).logsumexp(-1) - q  # [critics, batch]
+        gap = config.cql_temp * (values / config.cql_temp).logsumexp(-1) - q
         gap = gap.clamp(config.cql_clip_diff_min, config.cql_clip_diff_max)
+        excess = gap - config.cql_target_action_gap if config.cql_lagrange else gap
 
         td_loss = (batch.counts * (q - target).square()).mean(1)  # [critics]
-        penalty = (batch.counts * alpha * (gap - config.cql_target_action_gap if config.cql_lagrange else gap)).mean(1)
+        penalty = (batch.counts * alpha * excess).mean(1)
         metrics = {"td_loss": td_loss.mean(), "conservative_gap": gap.mean(), "q_mean": q.mean()}
         if config.cql_lagrange:
-            metrics |= {"excess": penalty.mean(), "lagrange": self.lagrange.log.exp().clamp(max=1e6)}
-            penalty = metrics["lagrange"] * penalty
+            multiplier = self.lagrange.log.exp().clamp(max=1e6)
+            metrics |= {"excess": penalty.mean(), "lagrange": multiplier}
+            penalty = multiplier * penalty
         loss = (td_loss + penalty).sum()
         return loss, metrics | {"critic_loss": loss, "penalty": penalty.mean()}
 
-    def lagrange_loss(self, params: Params, excess: Tensor) -> tuple[Tensor, Metrics]:
+    def lagrange_loss(self, params: Params, excess: Tensor) -> Loss:
         """Minus the penalty: raises the multiplier while the weighted gap is above its target."""
         return -params["log"].exp().clamp(max=1e6) * excess, {}
 
-    def coefficient_loss(self, params: Params, states: Tensor, u: Tensor, penalty: Tensor) -> tuple[Tensor, Metrics]:
+    def coefficient_loss(self, params: Params, states: Tensor, u: Tensor, penalty: Tensor) -> Loss:
         """Calibration towards Eq. 3's target, plus a term that steadies the mean."""
         alpha = functional_call(self.coefficient, params, (states, u))
         threshold = quantile(u, self.config.cure_quantile)
-        target = self.coefficient.bounded((u - threshold) / (threshold + 1e-6) if self.config.cure_threshold else u)
-        calibration = (alpha - target).square().mean()
+        excess = (u - threshold) / (threshold + 1e-6) if self.config.cure_threshold else u
+        calibration = (alpha - self.coefficient.bounded(excess)).square().mean()
         if self.config.cure_stability == "anchor":
             stability = (alpha.mean() - self.config.cql_alpha).square()
         else:
@@ -486,120 +597,185 @@ class Agent(nn.Module):
 
     def update(self, rows: Tensor, noise: Noise, move_targets: bool, cure: bool) -> Metrics:
         """Ordered so that every loss sees the parameters as they stood at the start."""
-        config, batch = self.config, self.batch(rows)
+        config = self.config
+        batch = self.batch(rows)
         temperature = config.alpha_multiplier * self.temperature.log.exp()
         policy, next_policy = self.actor(batch.states), self.actor(batch.next_states)
         target = self.bellman_target(batch, *sample(next_policy, noise.target), temperature)
 
-        # The proposals from pi(s') are valued at s too. That is no slip: CQL's published scores come from it.
+        # The proposals from pi(s') are valued at s too, as for CQL's published scores.
         uniform = noise.uniform, torch.full_like(noise.uniform, math.log(0.5)).sum(-1)
         sources = uniform, sample(policy, noise.current), sample(next_policy, noise.next)
         proposals, log_density = (torch.cat(parts, dim=1) for parts in zip(*sources, strict=True))
 
-        metrics = self.actor_adam.minimize(self.actor_loss, self.actor, batch, noise.actor, temperature)
+        metrics = self.actor_adam.minimize(
+            self.actor_loss, self.actor, batch, noise.actor, temperature
+        )
         if config.use_automatic_entropy_tuning:
-            self.temperature_adam.minimize(self.temperature_loss, self.temperature, metrics["entropy"])
+            entropy = metrics["entropy"]
+            self.temperature_adam.minimize(self.temperature_loss, self.temperature, entropy)
 
         alpha = torch.full_like(target, config.cql_alpha)
         if cure:  # a constant to the critics, which would otherwise push it to a bound
             alpha = self.coefficient(batch.states, metrics["u"]).detach()
-        inputs = batch, target, proposals, log_density, alpha
-        metrics |= self.critic_adam.minimize(self.critic_loss, self.critics, *inputs)
+        metrics |= self.critic_adam.minimize(
+            self.critic_loss, self.critics, batch, target, proposals, log_density, alpha
+        )
         if config.cql_lagrange:
             self.lagrange_adam.minimize(self.lagrange_loss, self.lagrange, metrics.pop("excess"))
         if cure:
-            signals = batch.states, metrics["u"], metrics["penalty"]
-            metrics |= self.coefficient_adam.minimize(self.coefficient_loss, self.coefficient, *signals)
+            u, penalty = metrics["u"], metrics["penalty"]
+            metrics |= self.coefficient_adam.minimize(
+                self.coefficient_loss, self.coefficient, batch.states, u, penalty
+            )
         metrics.pop("u", None)  # CURE's u has a value for each row, and only scalars are logged
 
-        if move_targets:  # Polyak averaging
-            for old, new in zip(self.target_critics.parameters(), self.critics.parameters(), strict=True):
-                old.add_(config.soft_target_update_rate * (new - old))
+        if move_targets:
+            polyak(self.target_critics, self.critics, config.soft_target_update_rate)
         return metrics | {"temperature": temperature}
 
 
-def training_rewards(config: Config, data: "Data") -> Tensor:
+# -------------------------------------------- Training --------------------------------------------
+
+
+def training_rewards(config: Config, data: Data) -> Tensor:
     """What the critics learn from. Evaluation always uses the environment's own rewards."""
-    if not config.normalize_reward:
-        return data.rewards
-    spread = 1000 if "antmaze" in config.env else float(np.ptp(data.returns))
-    require(spread > 0, "normalize_reward needs episodes whose returns differ")
-    return config.reward_scale * (data.rewards * (1000 / spread)) + config.reward_bias
+    rewards = data.rewards
+    if config.normalize_reward and "antmaze" not in config.env:
+        spread = float(np.ptp(data.returns))
+        require(spread > 0, "normalize_reward needs episodes whose returns differ")
+        rewards = rewards * (1000 / spread)
+    return config.reward_scale * rewards + config.reward_bias
 
 
-# ------------------------------------- The harness: identical in every script -------------------------------------
+def train(config: Config) -> None:
+    data = load_data(config)
+    data.rewards = training_rewards(config, data)
+    agent = Agent(config, data)
+    with Run(config, data, agent) as run:  # finds its folder, and resumes from a checkpoint there
+        update = run.accelerate(agent.update, agent.draw)
+        for step in range(run.step + 1, run.last_step + 1):
+            agent.bootstrap.redraw_if_due(step)
+            cure = config.use_cure and step > config.cure_warmup_steps
+            metrics = update(move_targets=step % config.target_update_period == 0, cure=cure)
+            run.record(step, metrics)
+            if step % config.log_freq == 0:
+                run.log()
+            if step % config.eval_freq == 0 or step == run.last_step:
+                run.evaluate_in_background()
+            if run.policy_is_due():
+                run.keep_policy()
+            if run.checkpoint_is_due():
+                run.save()
+            if run.signal:  # Ctrl-C or SIGTERM
+                run.stop()
+        run.finish()
 
-# In order: errors, settings, the device, data, evaluation, files, and `Run`, which ties them together. Of the algorithm
-# it uses `Config`, `RANGES`, the constants at the top, and an agent's `policy()` and `state_dict()`.
 
-SCRIPTS = ("td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba")  # the sections that a config may have
-FORMAT = 1  # of checkpoint.pt and result.json
-SCRIPT_SHA256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-LIBRARIES = ("torch", "numpy", "gymnasium", "mujoco")  # whose versions a result records
-CHECKPOINT_SECONDS = 240  # leaves a minute for the update or evaluation under way
-# Settings that say where a run happens and how it is shown, not what it is. They stay out of its folder's digest.
-INCIDENTAL = "device threads compile existing log_freq name track project group dataset checkpoints_path load_model"
-INCIDENTAL += " model_cache"
+# ----------------------------- The harness: identical in every script -----------------------------
+
+# A new method needs no edits below. In order: errors, settings, data, the fast path, evaluation,
+# files, and `Run`, which ties them together.
+
+SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba"]
+SOURCE = Path(__file__).read_bytes()
+FORMAT = 2  # of a run folder's files
+MAX_EVALUATIONS = 8  # under way at once; training waits for more
+# Settings that cannot change a result. The data and `load_model` count by content, not by path.
+INCIDENTAL = {"dataset", "load_model", "checkpoints_path", "model_cache", "name", "existing"}
+INCIDENTAL |= {"device", "threads", "compile", "track", "project", "group"}
+INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies"}
+
+
+class Refusal(SystemExit):
+    """Ends the program with a message and no traceback."""
 
 
 def require(condition: object, message: str) -> None:
-    """Stop with a one-line error unless the condition holds."""
     if not condition:
-        sys.exit(f"error: {message}")
+        raise Refusal(f"error: {message}")
 
 
 @contextmanager
-def blame(subject: str, limit: int | None = None) -> Iterator[None]:
-    """The one handler of library errors. It wraps input and output only: a bug in the update keeps its traceback."""
+def blame(subject: str) -> Iterator[None]:
+    """Name what an error is about. For input and output only: a bug keeps its traceback."""
     try:
         yield
-    except Exception as error:
-        sys.exit(f"error: {subject}: {(str(error) or type(error).__name__)[:limit]}")
+    except (Exception, Refusal) as error:
+        cause = str(error).removeprefix("error: ") or type(error).__name__
+        raise Refusal(f"error: {subject}: {cause[:600]}") from None
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    return "".join(f"; did you mean {nearest}?" for nearest in difflib.get_close_matches(word, list(known), n=1))
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f"; did you mean {nearest[0]}?" if nearest else ""
 
 
 def derive_seed(*parts: object) -> int:
-    """A seed for one purpose, such as (seed, "episode", 3), so that no purpose shifts another's random numbers."""
+    """A seed for one purpose, such as (seed, "episode", 3), so that no purpose shifts another's."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
 
 
-def yaml_text(node: yaml.Node | None) -> Any:
-    """A YAML tree with its scalars as text, so that a setting's type decides what `007`, `no` and `1e6` mean."""
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+# Settings
+
+# To PyYAML, 1e-3 is text unless it has a decimal point.
+EXPONENT = "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "+-0123456789"
+yaml.add_implicit_resolver(*EXPONENT, Loader=yaml.SafeLoader, Dumper=yaml.SafeDumper)
+Layer = dict[str, yaml.Node]  # settings as they were typed
+
+
+def read_layer(node: yaml.Node | None, subject: str) -> Layer:
     if node is None or node.tag.endswith(":null"):
-        return None
-    if isinstance(node, yaml.SequenceNode):
-        return [yaml_text(item) for item in node.value]
-    if not isinstance(node, yaml.MappingNode):
-        return node.value
-    keys = [key.value for key, _ in node.value]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
-        raise ValueError(f"{repeated[0]} appears twice")
-    return {key.value: yaml_text(value) for key, value in node.value}
+        return {}
+    require(isinstance(node, yaml.MappingNode), f"{subject} must hold `setting: value` lines")
+    layer: Layer = {}
+    for key, value in node.value:
+        require(key.value not in layer, f"{key.value} appears twice")
+        layer[key.value] = value
+    return layer
 
 
-def read_config(path: str) -> dict[str, Any]:
-    """A file's settings for this script, as text: its top level, and over that the sections in SECTIONS."""
-    with blame(f"config {path}"), Path(path).expanduser().open("rb") as file:
-        top = yaml_text(yaml.compose(file)) or {}
-    require(isinstance(top, dict), f"config {path} must hold `setting: value` lines")
-    sections = {name: top.pop(name, None) or {} for name in dict.fromkeys(SCRIPTS + SECTIONS)}
-    for name, section in sections.items():
-        require(isinstance(section, dict), f"config {path}: the section {name} must hold `setting: value` lines")
-    return top | {key: value for name in SECTIONS for key, value in sections[name].items()}
+def read_config(path: Path) -> list[Layer]:
+    """A file's top level, and then its sections for this script."""
+    top = read_layer(yaml.compose(path.read_bytes()), "it")
+    own = [*SECTIONS, Path(__file__).stem]
+    nearby = [*path.parent.glob("*.py"), *Path().glob("*.py"), *Path().glob("*/*.py")]
+    copies = {script.stem for script in nearby}
+    sections = {}
+    for name in sorted(top.keys() - get_type_hints(Config).keys()):
+        if name in {*SCRIPTS, *own, *copies}:
+            sections[name] = read_layer(top.pop(name), f"the section {name}")
+        elif isinstance(top[name], yaml.MappingNode):
+            hint = f"A section for your own script needs {name}.py beside this file"
+            require(False, f"unknown section {name}{suggest(name, SCRIPTS + own) or '.'} {hint}")
+    for_others_only = sections and not top and sections.keys().isdisjoint(own)
+    require(not for_others_only, f"it has nothing for {own[-1]}, only for {', '.join(sections)}")
+    return [top, *(sections[name] for name in own if name in sections)]
 
 
-def decode(kind: type, text: Any) -> Any:
-    """Stricter than pyrallis, to which `flase` is true and 2.7 is a whole number."""
-    if kind is list:  # of numbers; a flag gives it as text, with or without brackets
-        return [decode(float, item) for item in (re.findall(r"[^][,\s]+", text) if isinstance(text, str) else text)]
-    if not isinstance(text, str):
-        raise ValueError("must be a single value")
+def decode(kind: Any, node: yaml.Node) -> Any:
+    """The annotation decides, so `007` can be a name, and `1e6` a whole number."""
+    single = isinstance(node, yaml.ScalarNode)
+    text = node.value if single else yaml.serialize(node)
+    if get_origin(kind) in (Union, UnionType):  # as in `float | None`
+        return None if text == "null" else decode(get_args(kind)[0], node)
+    if get_origin(kind) is list:  # a flag gives it with or without brackets
+        words = [yaml.ScalarNode("flag", word) for word in re.findall(r"[^][,\s]+", text)]
+        return [decode(get_args(kind)[0], item) for item in (words if single else node.value)]
+    if kind not in (str, bool, int, float):
+        return pyrallis.decode(kind, yaml.safe_load(text))
+    require(single, "must be a single value")
     if kind is str:
         return text
-    with suppress(ValueError, yaml.YAMLError):
+    with suppress(ValueError, yaml.YAMLError):  # pyrallis would let `flase` be true, and 2.7 be 2
         value = yaml.safe_load(text) if kind is bool else float(text.replace(".inf", "inf"))
         if kind is float or (value in (True, False) if kind is bool else value.is_integer()):
             return kind(value)
@@ -607,46 +783,286 @@ def decode(kind: type, text: Any) -> Any:
     raise ValueError(f"must be {wording}, not {text!r}")
 
 
-def parse_config(argv: list[str] | None = None) -> Config:
-    """Later wins: the defaults; each config in turn, its top level and then its sections; the flags."""
-    files: dict[str, Any] = {}
-    words, flags, defaults = iter(sys.argv[1:] if argv is None else argv), {}, asdict(Config())
+def read_arguments(argv: list[str]) -> list[Layer]:
+    """The layers of each config in turn, and last the flags."""
+    layers: list[Layer] = []
+    flags: Layer = {}
+    words = iter(argv)
     for word in words:
         if word in ("-h", "--help"):
-            usage = "%(prog)s [--config FILE]... [--SETTING VALUE]...  (later configs win, then flags)"
-            pyrallis.argparsing.ArgumentParser(Config, usage=usage, description=__doc__).parse_args(["--help"])
+            usage = "%(prog)s [--config FILE]... [--SETTING VALUE]..."
+            parser = pyrallis.argparsing.ArgumentParser(Config, usage=usage, description=__doc__)
+            parser.parse_args(["--help"])
         flag, equals, text = word.partition("=")
         text = text if equals else next(words, "--")
-        require(flag.startswith("--") and (equals or not text.startswith("--")), f"{word}: flags read --setting value")
+        has_value = equals or not text.startswith("--")
+        require(flag.startswith("--") and has_value, f"{word}: flags read --setting value")
         if flag in ("--config", "--config_path"):
-            files |= read_config(text)
+            with blame(f"config {text}"):
+                layers += read_config(Path(text).expanduser())
         else:
-            flags[flag[2:]] = text
-    settings = {}
-    for key, text in (files | flags).items():
-        if key in IGNORED:
-            require(IGNORED[key] in (None, text), f"{key} does nothing here, so it can only be {IGNORED[key]}")
-            print(f"note: {key} has no effect here", file=sys.stderr)
-            continue
-        require(key in defaults, f"unknown setting {key}{suggest(key, [*defaults, *SCRIPTS, *SECTIONS, 'config'])}")
-        with blame(key):
-            settings[key] = defaults[key] if text is None else decode(type(defaults[key]), text)
-    config = pyrallis.decode(Config, settings)
-    for wording, holds, keys in RANGES:
-        for key in keys.split():
-            require(holds(getattr(config, key), config), f"{key} must be {wording}, not {getattr(config, key)!r}")
-    require(config.env or config.dataset, "nothing to train on: pass --config, --env or --dataset (see --help)")
+            flags[flag[2:]] = yaml.ScalarNode("flag", text)
+    return [*layers, flags]
+
+
+def parse_config(argv: list[str]) -> Config:
+    """A later layer wins. A setting that is given takes effect, or is refused."""
+    kinds = get_type_hints(Config)
+    defaults = {key: float(x) if kinds[key] is float else x for key, x in vars(Config()).items()}
+    settings: dict[str, Any] = dict(defaults)
+    layer_of = dict.fromkeys(defaults, -1)
+    for number, layer in enumerate(read_arguments(argv)):
+        for key, node in layer.items():
+            if key in IGNORED:
+                only = IGNORED[key]
+                require(only in (None, node.value), f"{key} does nothing here, so must be {only}")
+                say(f"note: {key} has no effect here")
+                continue
+            require(key in kinds, f"unknown setting {key}{suggest(key, [*kinds, 'config'])}")
+            is_null = node.tag.endswith(":null")
+            with blame(key):
+                settings[key] = defaults[key] if is_null else decode(kinds[key], node)
+            layer_of[key] = number
+
+    for key, switch in Config(**settings).unused().items():
+        switched_later = layer_of[switch] > layer_of[key]  # as when a flag overrides a config
+        message = f"{key} has no effect while {switch} is {json.dumps(settings[switch])}"
+        require(settings[key] == defaults[key] or switched_later, message)
+        settings[key] = defaults[key]
+    config = Config(**settings)
+
+    for key in "max_timesteps", "threads", "eval_freq", "n_episodes", "log_freq":
+        require(settings[key] >= 1, f"{key} must be at least 1")
+    for key in "checkpoint_seconds", "keep_policies":
+        require(settings[key] >= 0, f"{key} must be at least 0")
+    require(0 <= config.seed < 2**32, "seed must be between 0 and 4294967295")
+    known_device = re.fullmatch(r"auto|cpu|cuda(:\d+)?", config.device)
+    require(known_device, "device must be auto, cpu, cuda or cuda:N")
+    for key, choices in ("precision", ["fp32", "bf16"]), ("existing", ["resume", "restart"]):
+        require(settings[key] in ["auto", *choices], f"{key} must be auto, {' or '.join(choices)}")
+    require(config.env or config.dataset, "nothing to train on: pass --config, --env or --dataset")
+    require(config.env or not config.env_kwargs, "env_kwargs has no effect without env")
     return config
+
+
+# Data
+
+Arrays = dict[str, np.ndarray]
+
+
+def make_env(config: Config) -> Any:
+    if config.env not in gym.registry:
+        sys.path.append(os.getcwd())  # where a user's own module is likeliest to be
+        package = config.env.rpartition(":")[0] or config.env_package
+        with blame(f"env {config.env} is unknown to Gymnasium, and {package} does not load"):
+            importlib.import_module(package)
+    name = config.env.rpartition(":")[2]
+    require(name in gym.registry, f"unknown env {name}{suggest(name, gym.registry)}")
+    with blame(f"env {name}"):
+        env: Any = gym.make(name, **config.env_kwargs)
+        for what, space in ("observations", env.observation_space), ("actions", env.action_space):
+            message = f"it has {type(space).__name__} {what}; only Box works"
+            require(isinstance(space, gym.spaces.Box), message)
+        remedy = "--env_kwargs '{max_episode_steps: 1000}'"
+        require(env.spec.max_episode_steps, f"it has no step limit; give it one with {remedy}")
+    return env
+
+
+def read_arrays(source: Any) -> Arrays:
+    """D4RL's arrays from an HDF5 file or a dictionary, as float32 [rows, columns]."""
+    keys = ["observations", "actions", "rewards", "terminals"]
+    keys += [key for key in ("next_observations", "timeouts") if key in source]
+    lengths = {key: source[key].shape[0] for key in source if getattr(source[key], "shape", None)}
+    for key in keys:
+        require(key in lengths, f"it has no array named {key}; see tools/convert.py")
+        require(source[key].dtype.kind in "biuf", f"{key} must hold numbers")
+        require(lengths[key] == lengths["observations"], f"observations and {key} differ in length")
+    rows = lengths["rewards"]
+    require(rows, "it has no rows")
+    if len(keys) == 4 and isinstance(source, h5py.File):
+        unread = ", ".join(key for key in lengths if key not in keys and lengths[key] == rows)
+        message = f"it has no timeouts or next_observations, but {unread}, which may mark episodes"
+        require(not unread, f"{message}. Pass it through tools/convert.py")
+
+    arrays = {key: np.asarray(source[key][:], np.float32).reshape(rows, -1) for key in keys}
+    for key, array in arrays.items():
+        finite = np.isfinite(array).all(1)
+        require(finite.all(), f"{key} has NaN or infinity in row {finite.argmin()}")
+        width = arrays["observations"].shape[1] if key == "next_observations" else 1
+        if key not in ("observations", "actions"):
+            require(array.shape[1] == width, f"{key} has {array.shape[1]} columns, not {width}")
+    filled = np.any([arrays[key].any(1) for key in ("observations", "actions", "rewards")], axis=0)
+    used = len(np.trim_zeros(filled, "b"))
+    message = f"its last {rows - used:,} rows are all zeros, as in a buffer that was never filled"
+    require(rows - used < 10, f"{message}. Save the first {used:,} rows alone")
+    return arrays
+
+
+def action_bounds(config: Config, actions: np.ndarray, env: Any) -> np.ndarray:
+    """[2, action]: the settings, or else the environment's bounds, or else the data's range."""
+    bounds = np.stack([actions.min(0), actions.max(0)])
+    if env is not None:
+        stated = np.stack([env.action_space.low.ravel(), env.action_space.high.ravel()])
+        placeholder = np.abs(stated) > 100 * np.abs(bounds).max(0).clip(min=1)
+        bounds = np.where(placeholder, bounds, stated.astype(np.float32))
+    elif not (config.action_low or config.action_high):
+        for i, column in enumerate(actions.T):
+            discrete = np.ptp(column) > 0 and np.isin(column, range(-10, 11)).all()
+            message = f"action {i} is always a small whole number, so it looks like a choice"
+            remedy = "If values in between are valid too, set action_low and action_high"
+            require(not discrete, f"{message}, and this method's actions are continuous. {remedy}")
+    for side, key in enumerate(["action_low", "action_high"]):
+        if given := getattr(config, key):
+            fits = len(given) in (1, actions.shape[1]) and np.isfinite(given).all()
+            require(fits, f"{key} must be one finite number, or {actions.shape[1]} of them")
+            bounds[side] = given
+    require((bounds[0] <= bounds[1]).all(), "action_low must not be above action_high")
+    return bounds
+
+
+def clip_actions(actions: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """What the simulator got, where a noisy policy's actions were logged before it clipped them."""
+    clipped = actions.clip(low, high)
+    far = (np.abs(actions - clipped) > (high - low) / 4).mean(0)
+    i = far.argmax()
+    message = f"action {i} is far outside [{low[i]:g}, {high[i]:g}] in {far[i]:.0%} of the rows"
+    remedy = "Save the actions as the simulator got them, or set action_low and action_high"
+    require(far[i] <= 0.2, f"{message}, so it seems to be in other units. {remedy}")
+    if share := (actions != clipped).mean():
+        say(f"note: {100 * share:.2g}% of the actions lay outside their bounds, and are clipped")
+    return clipped
+
+
+def episode_ends(arrays: Arrays, task: Any, limit: int | None) -> np.ndarray:
+    """Which rows are known to be the last of an episode."""
+    ends = arrays["terminals"][:, 0] != 0
+    if "timeouts" in arrays:
+        if getattr(task, "terminals_come_in_runs", False) and "next_observations" not in arrays:
+            ends[:] = False
+        ends |= arrays["timeouts"][:, 0] != 0
+    elif "next_observations" in arrays:
+        ends[:-1] |= (arrays["next_observations"][:-1] != arrays["observations"][1:]).any(1)
+    elif limit:
+        for start, stop in pairwise([0, *(np.flatnonzero(ends) + 1), len(ends)]):
+            ends[start + limit - 1 : stop : limit] = True
+    else:
+        say("note: with no timeouts, next_observations or step limit, only terminals end episodes")
+    return ends
+
+
+def episode_returns(arrays: Arrays, ends: np.ndarray, limit: int | None) -> np.ndarray:
+    """[2, episodes]: each whole episode's rewards to its first terminal, and then to the limit."""
+    terminals = arrays["terminals"][:, 0] != 0
+    episode = ends.cumsum() - ends
+    start = np.flatnonzero(np.r_[True, ends[:-1]])[episode]
+    earlier_terminals = terminals.cumsum() - terminals
+    rewards = arrays["rewards"][:, 0] * (earlier_terminals == earlier_terminals[start])
+    age = np.arange(len(ends)) - start
+    returns = [np.bincount(episode, x) for x in (rewards, rewards * (age < (limit or math.inf)))]
+    last_is_whole = ends[-1] or age[-1] + 1 == limit or episode[-1] == 0  # or else the only one
+    return np.stack(returns)[:, : episode[-1] + last_is_whole]
+
+
+def transitions(arrays: Arrays, ends: np.ndarray) -> Arrays:
+    """Without stored next states, a row that has no next row stays only if it is a terminal."""
+    observations, actions = arrays["observations"], arrays["actions"]
+    terminals = arrays["terminals"][:, 0] != 0
+    ends = np.r_[ends[:-1], True]
+    following = np.arange(len(ends)) + ~ends
+    stored = "next_observations" in arrays
+    next_observations = arrays["next_observations"] if stored else observations[following]
+    keep = terminals | ~ends | stored
+    require(keep.any(), "it has no row with a next state")
+    columns = {
+        "observations": observations,
+        "actions": actions,
+        "rewards": arrays["rewards"][:, 0],
+        "next_observations": next_observations,
+        "terminals": terminals,
+        "ends": ends | np.r_[~keep[1:], True],
+        "next_actions": actions[following],
+        "has_next_action": ~ends & (next_observations == observations[following]).all(1),
+    }
+    return columns if keep.all() else {key: column[keep] for key, column in columns.items()}
+
+
+def load_data(config: Config) -> Data:
+    device = choose_device(config)
+    env = make_env(config) if config.env else None
+    task = env.unwrapped if env else None
+    limit = env.spec.max_episode_steps if env else None
+    message = f"{config.env} has no data: pass --dataset"
+    require(config.dataset or hasattr(task, "get_dataset"), message)
+    with blame(f"dataset {config.dataset or config.env}"), ExitStack() as stack:
+        if config.dataset:
+            path = Path(config.dataset).expanduser()
+            path.open("rb").close()  # says more plainly than HDF5 what is wrong
+            require(h5py.is_hdf5(path), "it is not an HDF5 file; see tools/convert.py")
+            source = stack.enter_context(h5py.File(path))
+        else:
+            source = {"metadata/origin": "the task's own", **cast(Any, task).get_dataset()}
+        origin = np.asarray(source.get("metadata/origin", "not recorded")).item()
+        arrays = read_arrays(source)
+        spaces = {"observations": env.observation_space, "actions": env.action_space} if env else {}
+        for key, space in spaces.items():
+            message = f"its {key} have size {arrays[key].shape[1]}, not {config.env}'s"
+            require(arrays[key].shape[1] == space.low.size, f"{message} {space.low.size}")
+        low, high = action_bounds(config, arrays["actions"], env)
+        arrays["actions"] = clip_actions(arrays["actions"], low, high)
+        ends = episode_ends(arrays, task, limit)
+        returns, returns_to_limit = episode_returns(arrays, ends, limit)
+        columns = transitions(arrays, ends)
+
+    hashed = [column for key, column in columns.items() if "next_action" not in key]
+    sha256 = hashlib.sha256(repr([column.shape for column in hashed]).encode())
+    for column in hashed:
+        sha256.update(np.ascontiguousarray(column).data)
+    return Data(
+        **{key: torch.from_numpy(column).to(device) for key, column in columns.items()},
+        action_low=torch.from_numpy(low).to(device),
+        action_high=torch.from_numpy(high).to(device),
+        returns=returns,
+        mean_return=float(returns_to_limit.mean()),
+        task=task,
+        sha256=sha256.hexdigest(),
+        origin=origin.decode(errors="replace") if isinstance(origin, bytes) else str(origin),
+    )
+
+
+def make_scalers(config: Config, data: Data) -> tuple[Scaler, Scaler]:
+    """For the states, and for the actions. A column that never varies gets no radius."""
+    mean, std = data.observations.mean(0), data.observations.std(0, correction=0)
+    varies = std > 2e-7 * mean.abs()  # by more than float32's rounding
+    if config.normalize:  # CORL adds 1e-3, which would flatten a column in small units
+        states = Scaler(mean, varies * (std + (std / 10).clamp(max=1e-3)))
+    else:
+        states = Scaler(mean.where(~varies, 0), varies.float())
+    low, high = data.action_low, data.action_high
+    return states, Scaler((high + low) / 2, (high - low) / 2)
+
+
+def reward_size(data: Data) -> float:
+    """The mean size of the rewards that are not 0."""
+    return float(data.rewards[data.rewards != 0].double().abs().mean().nan_to_num(1))
+
+
+def reward_unit(data: Data) -> float:
+    """1 for rewards of a usual size, as the default settings expect. Others are brought to 1."""
+    size = reward_size(data)
+    return 1.0 if 0.1 <= size <= 100 else size
+
+
+# The fast path
 
 
 def choose_device(config: Config) -> torch.device:
     torch.set_num_threads(config.threads)
-    gpus = torch.cuda.device_count()
     if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index = int(config.device.partition(":")[2] or 0)
-    require(index < gpus, f"device {config.device} is not available: PyTorch sees {gpus} GPUs; try --device cpu")
-    with blame(f"device {config.device}"):
+    with blame(f"device {config.device} is not available"):
+        gpus = torch.cuda.device_count()
+        require(index < gpus, f"PyTorch sees {gpus} GPUs; try --device cpu")
         torch.cuda.set_device(index)
     return torch.device("cuda", index)
 
@@ -659,257 +1075,256 @@ def has_bf16(device: torch.device) -> bool:
 
 def set_precision(network: nn.Module, precision: str) -> None:
     """A module opts into bf16 by having a `dtype` attribute, as MLP does."""
-    module: Any
     for module in network.modules():
         if "dtype" in vars(module):
-            module.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+            vars(module)["dtype"] = torch.bfloat16 if precision == "bf16" else torch.float32
 
 
-def tune_cpu(cleanup: ExitStack) -> None:
-    """Settings of the process that speed up a CPU's updates, and leave their mathematics alone."""
-    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which are slow
-    cleanup.callback(torch.set_flush_denormal, False)
-    if platform.libc_ver()[0] == "glibc":  # keep freed memory, or each update faults its tensors' pages in anew
-        for option, value in (-1, 2**30), (-4, 0):  # M_TRIM_THRESHOLD, M_MMAP_MAX
-            ctypes.CDLL(None).mallopt(option, value)
-    has, onednn = torch.cpu.get_capabilities(), torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    if has.get("avx512_bf16") and not has.get("amx_bf16"):  # AMD's Zen 4 and later, where oneDNN outruns MKL
-        before, onednn.fp32_precision = onednn.fp32_precision, "bf16"  # sends fp32 products to oneDNN
-        cleanup.callback(setattr, onednn, "fp32_precision", before)
-        probe = torch.full((256, 256), 1 + 2**-23)
-        if not probe.equal(probe @ torch.eye(256)):  # that also allows it to round them, which it must not do
-            onednn.fp32_precision = before
+def compile_whole(function: Callable[..., Metrics]) -> Callable[..., Metrics]:
+    """As one graph, or not at all where there is no compiler."""
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if not (shutil.which(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()):
+        say(f"note: no C++ compiler ({compiler}) or no Python.h, so training runs uncompiled")
+        return function
+    # Without -fno-dse, GCC 12 and 13 get a bf16 transpose wrong. It rides on another flag.
+    gcc = importlib.import_module("torch._inductor.cpp_builder").is_gcc()
+    flags: Any = {"cpp.enable_floating_point_contract_flag": "off -fno-dse" if gcc else "off"}
+    return torch.compile(function, fullgraph=True, dynamic=False, options=flags)
 
 
-def make_envs(config: Config) -> list[Any]:
-    """The environments that an evaluation steps side by side; none where `env` is empty."""
-    if not config.env:
-        return []
-    if config.env not in gym.registry:
-        sys.path.append(os.getcwd())  # where a user's own module is likeliest to be
-        with blame(f"env {config.env} is unknown to Gymnasium, and env_package {config.env_package} does not load"):
-            importlib.import_module(config.env_package)
-    require(config.env in gym.registry, f"unknown env {config.env}{suggest(config.env, gym.registry)}")
-    with blame(f"env {config.env}"):
-        envs = [gym.make(config.env) for _ in range(min(config.n_episodes, 25))]
-    for what, space in ("observations", envs[0].observation_space), ("actions", envs[0].action_space):
-        require(isinstance(space, gym.spaces.Box), f"{config.env} has {type(space).__name__} {what}; only Box works")
-    return envs
+def cuda_graph(step: Callable[[], Metrics]) -> Iterator[Metrics]:
+    """The results of calling `step` again and again, from kernels that are recorded once."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    for _ in range(3):  # libraries set up in a stream's first calls, which cannot be recorded
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            metrics = step()
+        torch.cuda.current_stream().wait_stream(stream)
+        yield metrics
+    with torch.cuda.graph(graph, stream=stream):  # records, and runs nothing
+        metrics = step()
+    while True:
+        graph.replay()  # draws fresh random numbers, and overwrites the same tensors
+        yield metrics
 
 
-@dataclass
-class Data:
-    """Transitions in the file's order and units, on the training device."""
-
-    observations: Tensor
-    actions: Tensor
-    rewards: Tensor
-    next_observations: Tensor
-    terminals: Tensor
-    ends: Tensor  # whether the row is its episode's last
-    action_low: Tensor
-    action_high: Tensor
-    returns: np.ndarray  # of the whole episodes
-    sha256: str
-    origin: str
-
-
-def read_arrays(source: Any) -> dict[str, np.ndarray]:
-    """D4RL's arrays from an HDF5 file or a dictionary, checked, as float32 [rows, columns]."""
-    keys = ["observations", "actions", "rewards", "terminals"]
-    keys += [key for key in ("next_observations", "timeouts") if key in source]
-    if missing := [key for key in keys if not getattr(source.get(key), "shape", None)]:
-        raise ValueError(f"it has no array named {missing[0]}, among: {', '.join(list(source)[:12])}")
-    if len({len(source[key]) for key in keys}) > 1:
-        raise ValueError("its arrays differ in length: " + ", ".join(f"{key} {len(source[key])}" for key in keys))
-    if not len(source["rewards"]):
-        raise ValueError("it has no rows")
-    needed = 8 * sum(math.prod(source[key].shape) for key in keys)  # float32, and one copy while loading
-    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise ValueError(f"its arrays need {needed / 1e9:,.0f} GB of memory; this machine has {memory / 1e9:.0f}")
-    arrays = {}
-    for key in keys:
-        if source[key].dtype.kind not in "biuf":
-            raise ValueError(f"{key} must hold numbers, not {source[key].dtype}")
-        arrays[key] = array = np.asarray(source[key][:], np.float32).reshape(len(source[key]), -1)
-        if not (finite := np.isfinite(array).all(1)).all():
-            raise ValueError(f"{key} has NaN or infinity in row {finite.argmin()}")
-        width = arrays["observations"].shape[1] if key == "next_observations" else 1
-        if key not in ("observations", "actions") and array.shape[1] != width:
-            raise ValueError(f"{key} has {array.shape[1]} columns, not {width}")
-    return arrays
-
-
-def find_episodes(arrays: dict[str, np.ndarray], limit: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows end an episode, and the returns of the whole episodes (of the only one, if that is cut short)."""
-    terminals, stored_next = arrays["terminals"][:, 0] != 0, arrays.get("next_observations")
-    ends = terminals.copy()
-    if "timeouts" in arrays:
-        timeouts = arrays["timeouts"][:, 0] != 0
-        # AntMaze's terminals come in runs, for as long as the ant is near the goal, and end no episode.
-        in_runs = stored_next is None and 2 * (terminals[1:] & terminals[:-1]).sum() >= terminals.sum()
-        ends = timeouts if in_runs and timeouts.any() else ends | timeouts
-    elif stored_next is not None:
-        ends[:-1] |= (stored_next[:-1] != arrays["observations"][1:]).any(1)
-    elif limit:
-        for start, stop in pairwise([0, *(np.flatnonzero(terminals) + 1), len(ends)]):
-            ends[start + limit - 1 : stop : limit] = True
-    else:
-        print("note: with no timeouts, next_observations or step limit, only terminals end episodes", file=sys.stderr)
-    episode, starts = ends.cumsum() - ends, np.flatnonzero(np.r_[True, ends[:-1]])
-    ends[-1] |= len(ends) - starts[-1] == limit or len(starts) == 1
-    passed = terminals.cumsum() - terminals  # as in the simulator, a return stops at the episode's first terminal
-    returns = np.bincount(episode, arrays["rewards"][:, 0] * (passed == passed[starts][episode]))
-    return np.r_[ends[:-1], True], returns[: ends.sum()]
-
-
-def action_bounds(arrays: dict[str, np.ndarray], env: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The environment's bounds where it has them, else the data's range. Checks that the two belong together."""
-    actions = arrays["actions"]
-    low, high = actions.min(0), actions.max(0)
-    if env is None:
-        return low, high
-    for key, space in ("observations", env.observation_space), ("actions", env.action_space):
-        if arrays[key].shape[1] != space.low.size:
-            raise ValueError(f"its {key} have size {arrays[key].shape[1]}, but {env.spec.id}'s have {space.low.size}")
-    bounds = env.action_space.low.ravel().astype(np.float32), env.action_space.high.ravel().astype(np.float32)
-    low, high = np.where(np.isfinite(bounds), bounds, (low, high))
-    if len(far := np.argwhere(np.abs(actions - actions.clip(low, high)) > (high - low) / 4)):
-        row, i = far[0]
-        raise ValueError(f"actions has {actions[row, i]:g} in row {row}, far outside [{low[i]:g}, {high[i]:g}]")
-    return low, high
-
-
-def load_data(config: Config, envs: list[Any], device: torch.device) -> Data:
-    env = envs[0] if envs else None
-    require(config.dataset or hasattr(envs[0].unwrapped, "get_dataset"), f"{config.env} has no data: pass --dataset")
-    with blame(f"dataset {config.dataset or config.env}"), ExitStack() as stack:
-        if config.dataset:
-            Path(config.dataset).expanduser().open("rb").close()  # says more plainly than HDF5 what is wrong
-            require(h5py.is_hdf5(Path(config.dataset).expanduser()), f"dataset {config.dataset} is not an HDF5 file")
-            source, origin = stack.enter_context(h5py.File(Path(config.dataset).expanduser())), "not recorded"
-        else:
-            source, origin = envs[0].unwrapped.get_dataset(), "the task's own"
-        recorded = np.asarray(source.get("metadata/origin", origin)).item()
-        origin = recorded.decode(errors="replace") if isinstance(recorded, bytes) else str(recorded)
-        arrays = read_arrays(source)
-        low, high = action_bounds(arrays, env)
-        ends, returns = find_episodes(arrays, env.spec.max_episode_steps if env else None)
-
-        observations, terminals = arrays["observations"], arrays["terminals"][:, 0] != 0
-        columns = [observations, arrays["actions"].clip(low, high), arrays["rewards"][:, 0]]
-        if "next_observations" in arrays:
-            columns += [arrays["next_observations"], terminals, ends]
-        else:  # The next state is the next row. An episode's last row has none, and stays only if it needs none.
-            keep = terminals | ~ends
-            columns += [observations[np.arange(len(ends)) + ~ends], terminals, ends | np.r_[~keep[1:], True]]
-            columns = [column[keep] for column in columns]
-            require(keep.any(), f"dataset {config.dataset or config.env} has no row with a next state")
-        digest = hashlib.sha256(repr([column.shape for column in columns]).encode())
-        for column in columns:
-            digest.update(np.ascontiguousarray(column).data)
-        fields: list[Any] = [torch.from_numpy(array).to(device) for array in (*columns, low, high)]
-    fields += [returns, digest.hexdigest(), origin]
-    return Data(*fields)
+# Evaluation
 
 
 @torch.no_grad()
-def evaluate(policy: Policy, envs: list[Any], config: Config) -> float:
-    """The mean return. Every evaluation of a run has the same starts, and none draws from training's generators."""
-    seeds = [derive_seed(config.seed, "episode", episode) for episode in range(config.n_episodes)]
-    space, total = envs[0].action_space, 0.0
-    with tqdm(total=len(seeds), desc="evaluating", unit="episode", leave=False, delay=3, disable=None) as bar:
-        for first in range(0, len(seeds), len(envs)):
-            starts = [env.reset(seed=seed)[0].ravel() for env, seed in zip(envs, seeds[first:], strict=False)]
-            observations, memory = np.array(starts, np.float32), torch.zeros(len(starts), policy.memory_size)
-            running = list(range(len(starts)))
-            while running:
+def evaluate(policy: Policy, config: Config) -> dict[str, float]:
+    """Plays episodes side by side. Every evaluation of a run has the same starts."""
+    envs = [make_env(config) for _ in range(min(config.n_episodes, 25))]
+    space = envs[0].action_space
+    total = 0.0
+    successes: dict[int, bool] = {}
+    for first in range(0, config.n_episodes, len(envs)):
+        running = list(range(min(len(envs), config.n_episodes - first)))
+        seeds = [derive_seed(config.seed, "episode", first + i) for i in running]
+        starts = [envs[i].reset(seed=seeds[i])[0].ravel() for i in running]
+        observations = np.array(starts, np.float32)
+        memory = torch.zeros(len(running), policy.memory_size)
+        while running:
+            if policy.memory_size:
                 actions, memory = policy(torch.from_numpy(observations), memory)
-                actions = actions.numpy().reshape(-1, *space.shape).astype(space.dtype).clip(space.low, space.high)
-                for i in running.copy():
-                    observation, reward, terminated, truncated, _ = envs[i].step(actions[i])
-                    observations[i], total = observation.ravel(), total + float(reward)
-                    if terminated or truncated:
-                        running.remove(i)
-                        bar.update()
-    return total / len(seeds)
+            else:
+                actions = policy(torch.from_numpy(observations))
+            actions = actions.numpy().reshape(-1, *space.shape).astype(space.dtype)
+            actions = actions.clip(space.low, space.high)
+            for i in running.copy():
+                observation, reward, terminated, truncated, info = envs[i].step(actions[i])
+                observations[i] = observation.ravel()
+                total += float(reward)
+                if "success" in info:
+                    successes[first + i] = successes.get(first + i) or bool(info["success"])
+                if terminated or truncated:
+                    running.remove(i)
+    for env in envs:
+        env.close()
+    results = {"eval_return": total / config.n_episodes}
+    if (score := normalized_score(envs[0].unwrapped, results["eval_return"])) is not None:
+        results["d4rl_normalized_score"] = score
+    if successes:
+        results["eval_success"] = sum(successes.values()) / config.n_episodes
+    return results
+
+
+def normalized_score(task: Any, total_reward: float | None) -> float | None:
+    if total_reward is None or not hasattr(task, "get_normalized_score"):
+        return None
+    return 100 * float(task.get_normalized_score(total_reward))
+
+
+class Evaluation:
+    """An evaluation in a forked process, which shares nothing with training from then on."""
+
+    def __init__(self, policy: Policy, config: Config) -> None:
+        self.policy = policy
+        self.pipe, sender = multiprocessing.Pipe(duplex=False)
+        fork = multiprocessing.get_context("fork")
+        self.process = fork.Process(target=self.work, args=(config, sender))
+        self.process.start()
+        sender.close()
+
+    def work(self, config: Config, sender: Any) -> None:
+        def exit_with_the_run() -> None:
+            cast(Any, multiprocessing.parent_process()).join()
+            os._exit(1)
+
+        threading.Thread(target=exit_with_the_run, daemon=True).start()
+        for number in signal.SIGINT, signal.SIGTERM:  # the run decides what a signal ends
+            signal.signal(number, signal.SIG_IGN)
+        gc.freeze()  # or the collector might free the run's CUDA tensors here
+        torch.set_num_threads(1)
+        torch.manual_seed(derive_seed(config.seed, "evaluation"))
+        np.random.seed(derive_seed(config.seed, "evaluation"))
+        try:
+            sender.send(evaluate(self.policy, config))
+        except (Exception, Refusal) as error:
+            traceback.print_exc()
+            sender.send(f"{type(error).__name__}: {error}")
+
+    def results(self) -> dict[str, float]:
+        answer: Any = "its process died"
+        with suppress(EOFError):
+            answer = self.pipe.recv()
+        self.process.join(timeout=1)
+        self.close()
+        require(isinstance(answer, dict), answer)
+        return answer
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+
+# Files
+
+
+def code_digest(code: ast.AST | list[ast.stmt]) -> str:
+    """The same for code that differs only in comments, docstrings and layout."""
+
+    def is_docstring(node: Any) -> bool:
+        return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+    def plain(node: Any) -> Any:  # ast.dump differs between versions of Python
+        if isinstance(node, list):
+            return [plain(item) for item in node if not is_docstring(item)]
+        if isinstance(node, ast.AST):
+            parts = {name: plain(x) for name, x in ast.iter_fields(node) if x not in (None, [])}
+            return [type(node).__name__, parts]
+        return repr(node)
+
+    return digest(plain(code))[:12]
+
+
+CODE = code_digest(ast.parse(SOURCE))
 
 
 def export(policy: Policy, observation_size: int) -> bytes:
-    """The content of policy.pt2, which takes a batch of any size."""
-    example = [torch.zeros(2, size) for size in (observation_size, policy.memory_size) if size]
-    batch, archive = torch.export.Dim("batch"), io.BytesIO()
-    torch.export.save(torch.export.export(policy, (*example,), dynamic_shapes=[{0: batch}] * len(example)), archive)
+    """The content of a policy's file. It takes a batch of any size."""
+    example = tuple(torch.zeros(2, size) for size in (observation_size, policy.memory_size) if size)
+    shapes = [{0: torch.export.Dim("batch")}] * len(example)
+    program = torch.export.export(policy, example, dynamic_shapes=shapes)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # which holds paths and source lines
+    archive = io.BytesIO()
+    torch.export.save(program, archive)
     return archive.getvalue()
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes | dict[str, Any]) -> None:
     """After a kill or a full disk, `path` holds the old content or the new."""
-    partial = Path(f"{path}.part")
+    if isinstance(content, dict) and path.suffix == ".json":
+        content = f"{json.dumps(content, indent=2)}\n".encode()
+    elif isinstance(content, dict):
+        archive = io.BytesIO()  # torch.save to a file would not say that the disk is full
+        torch.save(content, archive)
+        content = archive.getvalue()
+    part = Path(f"{path}.part")
     with blame(f"cannot write {path}"), ExitStack() as stack:
-        stack.callback(partial.unlink, missing_ok=True)
-        with partial.open("wb") as file:
+        path.parent.mkdir(exist_ok=True)
+        stack.callback(part.unlink, missing_ok=True)
+        with part.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        part.replace(path)
 
 
-def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
-    """A checkpoint or a result.json, if it is whole and for this script to read."""
+def load_record(path: Path) -> dict[str, Any]:
+    """What `write_whole` made of a dictionary, if it is whole and holds no code."""
     require(path.exists(), f"{path} does not exist")
     with blame(f"{path} is damaged, or is not a file that a run wrote"):
         if path.suffix == ".json":
             record = json.loads(path.read_bytes())
         else:
             with zipfile.ZipFile(path) as archive:
-                require(not archive.testzip(), f"{path} is damaged: a checksum does not match")
+                require(not archive.testzip(), "a checksum does not match")
             objects = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-            require(not objects, f"{path} is not a file that a run wrote: it holds Python objects, {objects}")
+            require(not objects, f"it holds Python objects, {objects}")
             record = torch.load(path, map_location="cpu", weights_only=True)
-        require(record["format"] <= FORMAT, f"{path} has format {record['format']}, newer than this script's {FORMAT}")
-        require(record["algorithm"] == algorithm, f"{path} is from {record['algorithm']}, not {algorithm}")
+        require(record["format"] > 0 and record["algorithm"], "it names no format or algorithm")
     return record
 
 
-def cuda_graph(step: Callable[[], Metrics]) -> Callable[[], Metrics]:
-    """Record `step`'s kernels once, to replay them without Python. Each replay draws fresh random numbers."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):  # libraries set themselves up in a stream's first calls, which cannot be recorded
-        for _ in range(3):
-            step()
-    with torch.cuda.graph(graph, stream=stream):
-        metrics = step()
-
-    def replay() -> Metrics:
-        graph.replay()
-        return metrics  # the same tensors, overwritten
-
-    return replay
+def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
+    record = load_record(path)
+    found, writer = record["format"], record["algorithm"]
+    require(found <= FORMAT, f"{path} has format {found}, newer than this script's {FORMAT}")
+    require(found == FORMAT, f"{path} has format {found}: run tools/upgrade.py on its folder")
+    require(writer == algorithm, f"{path} is from {writer}, not {algorithm}")
+    return record
 
 
-def run_folder(config: Config, *sources: object) -> Path:
-    """The same command finds the same folder, on any node and in any release; other data or settings never do."""
-    defaults = {key: value for key, value in asdict(Config()).items() if key not in INCIDENTAL.split()}
-    changed = {key: getattr(config, key) for key, default in defaults.items() if getattr(config, key) != default}
-    digest = hashlib.sha256(json.dumps([ALGORITHM, sources, changed], sort_keys=True).encode()).hexdigest()[:10]
-    name = f"{config.name or Path(__file__).stem}-{config.env or 'noenv'}-seed{config.seed}-{digest}"
-    return Path(config.checkpoints_path).expanduser() / re.sub(r"[^\w.+-]", "_", name)
+def config_text(config: Config) -> str:
+    settings = pyrallis.encode(config) | {"existing": "auto"}  # so that reuse restarts nothing
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def identify(config: Config, *sources: object) -> str:
+    """A run is its algorithm, its sources, and the value of each setting that can change it."""
+    settings = {key: x for key, x in pyrallis.encode(config).items() if key not in INCIDENTAL}
+    return digest([ALGORITHM, sources, settings])
+
+
+def run_folder(config: Config, identity: str) -> Path:
+    """The folder whose status names this run, or else a new one."""
+    name = f"{config.name or Path(__file__).stem}-{config.env or 'noenv'}-seed{config.seed}"
+    name = re.sub(r"[^\w.+-]", "_", name)
+    runs = Path(config.checkpoints_path).expanduser()
+    for status in sorted(runs.glob(f"{name}-??????????/status.json")):
+        if identity.encode() in status.read_bytes():
+            return status.parent
+    return runs / f"{name}-{identity[:10]}"
 
 
 def claim(folder: Path, restart: bool, cleanup: ExitStack) -> None:
     """Lock the run folder against a second process. A restart first moves an earlier run aside."""
-    with blame(f"cannot write to the run folder {folder}"):
+    if not (restart or folder.exists()):
+        for other in folder.parent.glob(f"{folder.name[:-10]}??????????/checkpoint.pt"):
+            message = f"{other.parent} has an older format, and may be this run"
+            known = other.with_name("status.json").exists()
+            require(known, f"{message}. Run tools/upgrade.py on {folder.parent}, or move it away")
+    with blame(f"cannot use the run folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            cleanup.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+            cleanup.enter_context(filelock.FileLock(folder / ".lock", timeout=1))
         except filelock.Timeout:
-            sys.exit(f"error: another process is running in {folder}")
+            require(False, "another process is running in it")
         if restart and any(folder.glob("[!.]*")):
-            aside = next(path for n in count(1) if not (path := Path(f"{folder}.old{n}")).exists())
-            print(f"Moved the earlier run to {folder.rename(aside)}")
-            claim(folder, False, cleanup)
+            names = (Path(f"{folder}.old{n}") for n in count(1))
+            aside = folder.rename(next(name for name in names if not name.exists()))
+            print(f"Moved the earlier run to {aside}")
+            claim(folder, restart, cleanup)
+
+
+# The run
+
+
+def progress_bar(**options: Any) -> tqdm:
+    """One that writes seldom into a job's log."""
+    return tqdm(mininterval=0.5 if sys.stderr.isatty() else 30, miniters=1, **options)
 
 
 @dataclass
@@ -918,260 +1333,446 @@ class Progress:
 
     precision: str
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    wandb_id: str = ""  # if it is not `id`
     step: int = 0
     first_step: int = 0  # above 0 after load_model
     wall_seconds: float = 0.0
+    code: list[dict[str, Any]] = field(default_factory=list)  # the script's versions, in order
+    runaway_q_step: int | None = None
     latest: dict[str, Any] = field(default_factory=dict)  # the metrics as last read back
     log: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
 
 
+class Log:
+    """Lines go to metrics.jsonl and wandb in order, each as soon as it has its evaluation."""
+
+    def __init__(self, folder: Path, config: Config, progress: Progress) -> None:
+        self.path = folder / "metrics.jsonl"
+        self.config = config
+        self.lines = progress.log
+        self.evaluations: dict[int, Evaluation] = {}  # under way, by step
+        self.written = 0
+        write_whole(self.path, b"")  # a killed run wrote lines that it will now make again
+        with blame("wandb"):
+            self.tracker = start_wandb(folder, config, progress) if config.track else None
+
+    def collect(self) -> dict[str, float]:
+        """Take in the oldest evaluations, as far as they have ended. Returns the last results."""
+        results = {}
+        for step, evaluation in list(self.evaluations.items()):
+            if not evaluation.pipe.poll():
+                break
+            with blame(f"the evaluation after update {step:,} failed"):
+                results = evaluation.results()
+            next(line for line in self.lines if line["step"] == step).update(results)
+            del self.evaluations[step]
+        return results
+
+    def write(self) -> None:
+        for line in self.lines[self.written :]:
+            if line["step"] in self.evaluations:
+                break
+            with blame(f"cannot write {self.path}"), self.path.open("a") as file:
+                print(json.dumps(line), file=file)
+            if self.tracker and line["step"] >= self.tracker.step:
+                self.tracker.log(dict(line), step=line["step"], commit=True)
+            self.written += 1
+
+    def close(self, failed: bool) -> None:
+        for evaluation in self.evaluations.values():
+            evaluation.close()
+        if self.tracker:
+            self.tracker.finish(exit_code=int(failed))
+
+
+def start_wandb(folder: Path, config: Config, progress: Progress) -> Any:
+    wandb = importlib.import_module("wandb")
+    names = {"project": config.project, "group": config.group or None, "name": folder.name}
+    init = partial(wandb.init, config=vars(config), dir=str(folder), resume="allow", **names)
+    try:
+        return init(id=progress.wandb_id or progress.id)
+    except wandb.errors.CommError:  # as when the run was deleted there: its id is never reused
+        progress.wandb_id = uuid.uuid4().hex
+        return init(id=progress.wandb_id)
+
+
 class Run:
-    """A run folder and the schedule around the updates: resuming, logging, evaluating, saving and stopping."""
+    """A run's folder, and all that happens beside the updates. Entering it resumes the run."""
 
-    def __init__(self, config: Config, data: Data, agent: Agent, envs: list[Any], cleanup: ExitStack) -> None:
-        self.config, self.data, self.agent, self.envs, self.device = config, data, agent, envs, data.rewards.device
-        self.cleanup, self.signal, self.interruptible = cleanup, 0, False
+    def __init__(self, config: Config, data: Data, agent: Agent) -> None:
+        self.config = config
+        self.data = data
+        self.agent = agent
+        self.device = data.rewards.device
+        best_precision = "bf16" if has_bf16(self.device) else "fp32"
+        self.progress = Progress(config.precision.replace("auto", best_precision))
         self.metrics: Metrics = {}  # the newest value of each, still on the device
-        self.header = {"format": FORMAT, "algorithm": ALGORITHM, "seed": config.seed, "script_sha256": SCRIPT_SHA256}
-        self.progress = Progress(config.precision.replace("auto", "bf16" if has_bf16(self.device) else "fp32"))
-        self.folder = run_folder(config, data.sha256)
+        self.result: dict[str, Any] = {}
+        self.status = "running"
+        self.signal = 0
+        self.exit_at_signal = False
         torch.manual_seed(derive_seed(config.seed, "training"))
-        if config.load_model:
-            source = Path(config.load_model).expanduser()
-            source = source / "checkpoint.pt" if source.is_dir() else source
-            loaded = self.restore(read_record(source), source)
-            self.progress.step = self.progress.first_step = loaded.step
-            self.folder = run_folder(config, data.sha256, loaded.id, loaded.step)
+        parent = self.load_model() if config.load_model else []
+        self.identity = identify(config, data.sha256, *parent)
+        self.folder = run_folder(config, self.identity)
 
-        claim(self.folder, config.existing == "restart", cleanup)
+    @property
+    def step(self) -> int:
+        return self.progress.step
+
+    def __enter__(self) -> Self:
+        with ExitStack() as self.cleanup:
+            claim(self.folder, self.config.existing == "restart", self.cleanup)
+            self.last_step = self.progress.first_step + self.config.max_timesteps
+            unevaluated = self.resume()
+            set_precision(self.agent, self.progress.precision)
+            self.introduce()
+            if not self.result:
+                self.start(unevaluated)
+            self.cleanup = self.cleanup.pop_all()  # until the exit
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        with self.cleanup:
+            if self.status == "running":
+                self.status = "stopped"
+                self.write_status()
+            if type(error) is SystemExit and self.signal:
+                if self.step > self.saved_step:
+                    self.save()
+                say(f"Stopped after update {self.step:,}. The same command resumes.")
+
+    def restore(self, path: Path) -> dict[str, Any]:
+        """Give the agent and the random generator a checkpoint's state."""
+        checkpoint = read_record(path)
+        with blame(f"{path} does not fit these settings and data"):
+            earlier = yaml.safe_load(checkpoint["config"])
+            for key in ["action_low", "action_high", *SET_AT_THE_START]:
+                value = earlier.get(key, getattr(self.config, key))
+                message = f"it was trained with {key} {json.dumps(value)}, which cannot change"
+                require(getattr(self.config, key) == value, message)
+            self.agent.load_state_dict(checkpoint["agent"])
+        # Another seed, or another kind of device, starts a new stream of random numbers.
+        torch.manual_seed(derive_seed(self.config.seed, checkpoint["progress"]["step"]))
+        if checkpoint["seed"] == self.config.seed and self.device.type in checkpoint["rng"]:
+            generator = torch.cuda if self.device.type == "cuda" else torch
+            generator.set_rng_state(checkpoint["rng"][self.device.type])
+        return checkpoint
+
+    def load_model(self) -> list[object]:
+        """Start from another run's weights and scalers. Returns what identifies its checkpoint."""
+        path = Path(self.config.load_model).expanduser()
+        states, actions = self.agent.state_scaler, self.agent.action_scaler
+        varying = states.radius > 0
+        unit = float(self.agent.reward_unit)
+        parent = self.restore(path / "checkpoint.pt" if path.is_dir() else path)["progress"]
+        self.agent.reward_unit.fill_(unit)
+        with blame(f"{path} does not fit this data"):
+            ignored = (varying & (states.radius == 0)).nonzero()[:, 0].tolist()
+            require(not ignored, f"it ignores observations {ignored}, which never varied before")
+            beyond = (self.data.actions - actions.center).abs() > 1.1 * actions.radius
+            share, i = beyond.float().mean(0).max(0)
+            low, high = (actions.center[i] + side * actions.radius[i] for side in (-1, 1))
+            message = f"its action {i} stays in [{low:g}, {high:g}], and this data's does not"
+            require(share <= 0.01, f"{message}. Train a new run")
+        self.progress.step = self.progress.first_step = parent["step"]
+        return [parent["id"], parent["step"]]
+
+    def resume(self) -> dict[int, Params]:
+        """Take up what the folder holds. Returns the policies that await their evaluations."""
         result, checkpoint = self.folder / "result.json", self.folder / "checkpoint.pt"
-        self.result = read_record(result) if result.exists() else {}
-        if earlier := self.result or (checkpoint.exists() and read_record(checkpoint)):
-            require(
-                earlier.get("script_sha256") == SCRIPT_SHA256 or config.existing == "resume",
-                f"this script has changed since it wrote {self.folder}. Pass --existing resume to go on with that run, "
-                "or --existing restart to move it aside and start again.",
-            )
-            self.progress = Progress(earlier["precision"]) if self.result else self.restore(earlier, checkpoint)
-            print("This run has finished." if self.result else f"Resuming after update {self.progress.step:,}.")
-        set_precision(agent, self.progress.precision)
-        self.started = time.time() - self.progress.wall_seconds
-        self.last_step = self.progress.first_step + config.max_timesteps
-        print(f"Data: {len(data.rewards):,} transitions, {len(data.returns):,} episodes, ", end="")
-        print(f"mean {self.describe(data.returns.mean())}\nOrigin: {data.origin}")
-        print(f"Device: {self.device}, precision {self.progress.precision}\nRun folder: {self.folder}", flush=True)
-        if not self.result:
-            self.start()
-
-    def score(self, total_reward: float | None) -> float | None:
-        if total_reward is None or not (self.envs and hasattr(self.envs[0].unwrapped, "get_normalized_score")):
-            return None
-        return 100 * float(self.envs[0].unwrapped.get_normalized_score(total_reward))
+        unevaluated = {}
+        if result.exists():
+            self.result = read_record(result)
+            self.status = "finished"
+            kept = {key: self.result[key] for key in ("precision", "code", "runaway_q_step")}
+            self.progress = Progress(step=self.last_step, **kept)
+        elif checkpoint.exists():
+            saved = self.restore(checkpoint)
+            self.progress = Progress(**saved["progress"])
+            unevaluated = saved["unevaluated"]
+        else:
+            return {}
+        same_code = self.progress.code[-1]["version"] == CODE
+        message = f"this script's code has changed since it wrote {self.folder}"
+        choice = "--existing resume goes on with that run, and --existing restart moves it aside"
+        require(same_code or self.config.existing == "resume", f"{message}. {choice}")
+        print("This run has finished." if self.result else f"Resuming after update {self.step:,}.")
+        return unevaluated
 
     def describe(self, total_reward: float) -> str:
-        score = self.score(total_reward)
-        return f"return {total_reward:.1f}" if score is None else f"score {score:.1f} (return {total_reward:.1f})"
+        score = normalized_score(self.data.task, total_reward)
+        text = f"return {total_reward:.1f}"
+        return text if score is None else f"score {score:.1f} ({text})"
 
-    def snapshot(self) -> dict[str, Any]:
-        self.progress.wall_seconds = time.time() - self.started
-        rng = {self.device.type: (torch.cuda if self.device.type == "cuda" else torch).get_rng_state()}
-        return self.header | {"agent": self.agent.state_dict(), "rng": rng, "progress": vars(self.progress)}
+    def introduce(self) -> None:
+        data = self.data
+        size = f"{len(data.rewards):,} transitions, {len(data.returns):,} episodes"
+        print(f"Data: {size}, mean {self.describe(data.mean_return)}")
+        print(f"Origin: {data.origin}")
+        print(f"Device: {self.device}, precision {self.progress.precision}")
+        print(f"Run folder: {self.folder}", flush=True)
+        if constant := (self.agent.state_scaler.radius == 0).nonzero()[:, 0].tolist():
+            say(f"note: observations {constant} never vary in the data, so the policy ignores them")
+        if self.agent.reward_unit != 1:
+            say(f"note: Q and the losses count rewards in units of {self.agent.reward_unit:.3g}")
 
-    def restore(self, snapshot: dict[str, Any], source: object = "the snapshot") -> Progress:
-        with blame(f"{source} does not fit these settings and data", limit=250):
-            self.agent.load_state_dict(snapshot["agent"])
-            progress = Progress(**snapshot["progress"])
-            torch.manual_seed(derive_seed(self.config.seed, progress.step))  # for another seed or kind of device
-            if snapshot["seed"] == self.config.seed and self.device.type in snapshot["rng"]:
-                (torch.cuda if self.device.type == "cuda" else torch).set_rng_state(snapshot["rng"][self.device.type])
-        return progress
-
-    def save(self) -> None:
-        """Write the checkpoint, and exit if a signal has asked for that."""
-        self.read_metrics()
-        torch.save(self.snapshot(), archive := io.BytesIO())
-        write_whole(self.folder / "checkpoint.pt", archive.getvalue())
-        self.saved = time.time()
-        if self.signal:
-            tqdm.write(f"Saved after update {self.progress.step:,}. The same command resumes.", file=sys.stderr)
-            sys.exit(128 + self.signal)
+    def start(self, unevaluated: dict[int, Params]) -> None:
+        """Write the folder's first files, and set up wandb, the signals and the clocks."""
+        if not self.progress.code or self.progress.code[-1]["version"] != CODE:
+            self.progress.code.append({"version": CODE, "after_step": self.step})
+        self.write_status()
+        write_whole(self.folder / "scripts" / f"{CODE}.py", SOURCE)
+        write_whole(self.folder / "config.yaml", config_text(self.config).encode())
+        self.logger = Log(self.folder, self.config, self.progress)
+        self.cleanup.callback(lambda: self.logger.close(failed=not (self.result or self.signal)))
+        for step, weights in unevaluated.items():
+            self.logger.evaluations[step] = Evaluation(self.frozen_policy(weights), self.config)
+        for number in signal.SIGINT, signal.SIGTERM:
+            self.cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
+        torch.set_flush_denormal(True)  # Adam's averages for dead units decay into slow denormals
+        self.cleanup.callback(torch.set_flush_denormal, False)
+        if platform.libc_ver()[0] == "glibc":  # keep freed memory for the next update's tensors
+            ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
+            ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
+        self.started = time.monotonic() - self.progress.wall_seconds
+        self.saved_at = self.collected_at = time.monotonic()
+        self.saved_step = self.step
+        self.timed_from = self.step, time.perf_counter()
+        self.logger.write()
 
     def on_signal(self, number: int, frame: object) -> None:
-        self.signal, at_once, self.interruptible = number, self.interruptible, False
-        if at_once:
-            raise KeyboardInterrupt
+        self.signal = number
+        if self.exit_at_signal:
+            self.stop()
+
+    def stop(self) -> None:
+        """Exit as the signal asked. Leaving the `with` block saves."""
+        self.exit_at_signal = False
+        sys.exit(128 + self.signal)
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """A block that leaves no trace on training. A signal cuts it short, whereas it waits for an update."""
-        before = self.snapshot() | {"agent": copy.deepcopy(self.agent.state_dict())}
-        with suppress(KeyboardInterrupt):
-            self.interruptible = True
-            yield
-            self.interruptible = False
-        self.restore(before)
+    def interruptible(self) -> Iterator[None]:
+        """For slow work that leaves the agent alone, so that a signal need not wait for it."""
+        before = self.exit_at_signal
+        self.exit_at_signal = True
         if self.signal:
-            self.save()
-        self.timed_from = self.progress.step, time.perf_counter()
+            self.stop()
+        try:
+            yield
+        finally:
+            self.exit_at_signal = before
+        self.timed_from = self.step + 1, time.perf_counter()
 
-    def prepare(self, function: Callable[..., Metrics], draw: Callable, **options: Any) -> Callable[[], Metrics]:
-        """`function(*draw(), **options)` as one compiled graph, and one CUDA graph. The warm-up is undone."""
-        if self.compiles:
-            # GCC 12 and 13 can drop stores that a bf16 transpose needs. -fno-dse stops that; it rides on another flag.
-            gcc = importlib.import_module("torch._inductor.cpp_builder").is_gcc()
-            flags: dict[str, Any] = {"cpp.enable_floating_point_contract_flag": "off -fno-dse" if gcc else "off"}
-            function = torch.compile(function, fullgraph=True, dynamic=False, options=flags)
+    def accelerate(self, function: Callable[..., Metrics], draw: Callable) -> Callable:
+        """`function(*draw(), **options)`, with a graph of its own for each choice of options."""
+        compiled = compile_whole(function) if self.config.compile else function
+        calls: dict[tuple, Callable[[], Metrics]] = {}
 
-        def step() -> Metrics:
-            return function(*draw(), **options)
+        def call_once(**options: Any) -> Metrics:
+            return compiled(*draw(), **options)
 
-        self.bar.set_postfix_str("compiling, which can take minutes" if self.compiles else "warming up")
-        with self.aside():
-            step()
-            replay = cuda_graph(step) if self.config.compile and self.device.type == "cuda" else step
-        self.bar.set_postfix_str("", refresh=False)
-        return replay
+        def call(**options: Any) -> Metrics:
+            key = tuple(options.items())
+            if key in calls:
+                return calls[key]()
+            calls[key] = partial(call_once, **options)
+            if self.config.compile and self.device.type == "cuda":
+                calls[key] = partial(next, cuda_graph(calls[key]))
+            if compiled is function:
+                return calls[key]()
+            say("Compiling, which can take minutes the first time.")
+            if self.step > self.saved_step and not self.exit_at_signal:
+                self.save()  # now, since a signal may end this call halfway through an update
+            with self.interruptible():
+                return calls[key]()
 
-    def accelerate(self, update: Callable[..., Metrics], draw: Callable[[], Any]) -> Callable[..., None]:
-        """The update, prepared once for each choice of its options, with its metrics kept for the log."""
-        prepared = cache(lambda **options: self.prepare(update, draw, **options))
-        return lambda **options: self.metrics.update(prepared(**options)())
+        return call
+
+    @cached_property
+    def bar(self) -> tqdm:
+        bar = progress_bar(total=self.last_step, initial=self.step, unit="update")
+        return self.cleanup.enter_context(bar)
+
+    def record(self, step: int, metrics: Metrics) -> None:
+        """Count an update and keep its metrics. Once a second, bring the log up to date."""
+        self.bar.update()
+        self.progress.step = step
+        self.metrics |= metrics
+        if time.monotonic() - self.collected_at > 1:
+            self.collect()
+            self.logger.write()
+
+    def collect(self, leave: float = math.inf) -> None:
+        """Take in the evaluations that have ended, and wait until at most `leave` have not."""
+        self.collected_at = time.monotonic()
+        while True:
+            if results := self.logger.collect():
+                self.bar.set_postfix_str(self.describe(results["eval_return"]), refresh=False)
+            if len(self.logger.evaluations) <= leave or self.signal:
+                return
+            time.sleep(0.01)
 
     def read_metrics(self) -> None:
-        """Where training waits for the device, and where it stops if it has blown up."""
+        """Where training waits for the device, and where it ends if it has blown up."""
         tensors = self.metrics | self.agent.state_dict()
         finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist()
         if not all(finite):
-            what = f"{list(tensors)[finite.index(False)]} is not finite after update {self.progress.step:,}"
-            sys.exit(f"error: {what}. The run stops; its last good checkpoint, if it has one, stays in {self.folder}")
+            self.collect(leave=0)
+            self.logger.write()
+            self.status = "diverged"
+            self.write_status()
+            what = f"{list(tensors)[finite.index(False)]} is not finite after update {self.step:,}"
+            require(False, f"{what}. The run has diverged; any earlier checkpoint stays whole")
         self.progress.latest |= {key: value.tolist() for key, value in self.metrics.items()}
-        if updates := self.progress.step - self.timed_from[0]:
-            self.progress.latest["steps_per_second"] = updates / (time.perf_counter() - self.timed_from[1])
-        self.timed_from = self.progress.step, time.perf_counter()
 
-    def cpu_policy(self) -> Policy:
-        policy = copy.deepcopy(self.agent.policy()).cpu()
+    def log(self) -> None:
+        """Add this step's line to the log, unless it is there."""
+        progress = self.progress
+        if progress.log and progress.log[-1]["step"] == self.step:
+            return
+        self.read_metrics()
+        since_step, since = self.timed_from
+        if (updates := self.step - since_step) > 0:
+            progress.latest["steps_per_second"] = updates / (time.perf_counter() - since)
+        self.timed_from = self.step, time.perf_counter()
+        progress.log.append({"step": self.step, **progress.latest})
+        q = progress.latest.get("q_mean", -math.inf)
+        if not progress.runaway_q_step and q > self.runaway_q:
+            progress.runaway_q_step = self.step
+            self.warn_of_runaway_q()
+
+    @cached_property
+    def runaway_q(self) -> float:
+        """The most that the rewards can add up to, plus a margin as large as their sum can be."""
+        rewards = self.data.rewards / self.agent.reward_unit
+        best = max(float(rewards.max()), 0) + self.agent.largest_bonus
+        margin = float(rewards.abs().max()) or 1
+        return (best + margin) / max(1 - self.config.discount, 1e-9)
+
+    def warn_of_runaway_q(self) -> None:
+        what = "mean Q was far above what the rewards can add up to"
+        meaning = "The critics have run away, and the policy is likely to be poor"
+        say(f"warning: after update {self.progress.runaway_q_step:,}, {what}. {meaning}.")
+
+    def frozen_policy(self, weights: Params | None = None) -> Policy:
+        policy = copy.deepcopy(self.agent.policy()).cpu().eval()
         set_precision(policy, "fp32")
+        if weights:
+            policy.load_state_dict(weights)
         return policy
 
-    def report(self) -> None:
-        """Log, evaluate and save, where the step calls for it."""
-        step, log = self.progress.step, self.progress.log
-        new = step > (log[-1]["step"] if log else self.progress.first_step)
-        evaluation = new and (step % self.config.eval_freq == 0 or step == self.last_step)
-        if (evaluation or (new and step % self.config.log_freq == 0)) and not self.signal:
-            self.read_metrics()
-            row = {"step": step, **self.progress.latest}
-            if evaluation and self.envs:
-                with self.aside():
-                    row["eval_return"] = evaluate(self.cpu_policy(), self.envs, self.config)
-                if (score := self.score(row["eval_return"])) is not None:
-                    row["d4rl_normalized_score"] = score
-                self.bar.set_postfix_str(self.describe(row["eval_return"]))
-            log.append(row)
-            with blame(f"cannot write to {self.folder}"), (self.folder / "metrics.jsonl").open("a") as file:
-                print(json.dumps(row), file=file)
-            if self.config.track:
-                self.tracker.log(dict(row), step=step, commit=True)
-        if evaluation or self.signal or time.time() - self.saved > CHECKPOINT_SECONDS:
-            self.save()
-            self.timed_from = step, time.perf_counter()
+    def evaluate_in_background(self) -> None:
+        """The results join this step's line of the log when they are ready."""
+        self.log()
+        if self.config.env:
+            self.collect(leave=MAX_EVALUATIONS - 1)
+            self.logger.evaluations[self.step] = Evaluation(self.frozen_policy(), self.config)
+            self.timed_from = self.step, time.perf_counter()
 
-    def start(self) -> None:
-        """Write the folder's first files, and set up wandb, the compiler and the signal handlers."""
-        config, progress, cleanup = self.config, self.progress, self.cleanup
-        settings = asdict(config) | {"existing": "auto"}  # reusing the file must not restart the run
-        write_whole(self.folder / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
-        # Lines written after the checkpoint go: their updates will be made again.
-        write_whole(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in progress.log).encode())
-        if config.track:
-            with blame("wandb"):
-                names = {"project": config.project, "group": config.group or None, "name": self.folder.name}
-                names |= {"id": progress.id, "resume": "allow", "dir": str(self.folder)}
-                self.tracker = cleanup.enter_context(importlib.import_module("wandb").init(**names, config=settings))
-        compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-        headers = Path(sysconfig.get_path("include"), "Python.h")
-        self.compiles = config.compile and shutil.which(compiler) and headers.exists()
-        if config.compile and not self.compiles:
-            print(f"note: no C++ compiler ({compiler}) or no Python.h, so the update runs uncompiled", file=sys.stderr)
-        for number in signal.SIGINT, signal.SIGTERM:
-            cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
-        tune_cpu(cleanup)
-        self.saved, self.timed_from = time.time(), (progress.step, time.perf_counter())
+    def write_policy(self, path: Path) -> None:
+        write_whole(path, export(self.frozen_policy(), self.data.observations.shape[1]))
 
-    def show(self, **options: Any) -> tqdm:
-        """A progress bar, which writes seldom into a job's log."""
-        self.bar = tqdm(mininterval=0.5 if sys.stderr.isatty() else 30, miniters=1, **options)
-        return self.bar
+    def policy_is_due(self) -> bool:
+        """At `keep_policies` evenly spaced steps, of which the run's last is one."""
+        done, kept = self.step - self.progress.first_step, self.config.keep_policies
+        return done * kept % self.config.max_timesteps < kept
 
-    def steps(self) -> Iterator[int]:
-        """The numbers of the updates still to make. After the last, it writes the policy and the result."""
-        if not self.result:
-            done = self.progress.step
-            with self.show(total=self.last_step, initial=done, unit="update"):
-                self.report()  # a signal may have cut this step's evaluation short
-                for step in range(done + 1, self.last_step + 1):
-                    yield step
-                    self.progress.step = step
-                    self.bar.update()
-                    self.report()
-            self.finish()
-        if self.result["final_return"] is not None:
-            print(f"Final {self.describe(self.result['final_return'])}, the mean of the last evaluations (at most 10)")
-            print(f"Data's {self.describe(self.result['dataset_return'])}")
-        print(f"Policy: {self.folder / 'policy.pt2'}")
+    def keep_policy(self) -> None:
+        self.read_metrics()
+        self.write_policy(self.folder / "policies" / f"{self.step}.pt2")
+        self.timed_from = self.step, time.perf_counter()
+
+    def checkpoint_is_due(self) -> bool:
+        return time.monotonic() - self.saved_at >= self.config.checkpoint_seconds
+
+    def header(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "algorithm": ALGORITHM,
+            "seed": self.config.seed,
+            "script_sha256": hashlib.sha256(SOURCE).hexdigest(),
+        }
+
+    def write_status(self) -> None:
+        """A killed run's still says that it is running, but its `.lock` is free."""
+        status = {"format": FORMAT, "status": self.status, "step": self.step}
+        status |= {"identity": self.identity, "dataset_sha256": self.data.sha256}
+        status |= {"code": self.progress.code, "runaway_q_step": self.progress.runaway_q_step}
+        write_whole(self.folder / "status.json", status)
+
+    def save(self) -> None:
+        self.read_metrics()
+        self.logger.write()
+        evaluations = self.logger.evaluations
+        self.progress.wall_seconds = time.monotonic() - self.started
+        generator = torch.cuda if self.device.type == "cuda" else torch
+        checkpoint = self.header() | {
+            "config": config_text(self.config),
+            "agent": self.agent.state_dict(),
+            "rng": {self.device.type: generator.get_rng_state()},
+            "progress": vars(self.progress),
+            "unevaluated": {step: x.policy.state_dict() for step, x in evaluations.items()},
+        }
+        write_whole(self.folder / "checkpoint.pt", checkpoint)
+        self.write_status()
+        self.saved_at = time.monotonic()
+        self.saved_step = self.step
 
     def finish(self) -> None:
-        write_whole(self.folder / "policy.pt2", export(self.cpu_policy(), self.data.observations.shape[1]))
-        returns = [row["eval_return"] for row in self.progress.log if "eval_return" in row][-10:]
-        final, dataset_return = float(np.mean(returns)) if returns else None, float(self.data.returns.mean())
-        versions = {name: sys.modules[name].__version__ for name in LIBRARIES if sys.modules.get(name)}
-        self.result = self.header | {
+        """Wait for the evaluations. Write the policy and the result, or whichever is missing."""
+        policy = self.folder / "policy.pt2"
+        if not self.result:
+            self.write_policy(policy)
+            self.collect(leave=0)
+            if self.signal:
+                self.stop()
+            self.save()
+            self.bar.close()
+            self.write_result()
+        elif not policy.exists():
+            self.restore(self.folder / "checkpoint.pt")
+            self.write_policy(policy)
+        self.status = "finished"
+        self.write_status()
+        if (final := self.result["final_return"]) is not None:
+            print(f"Final {self.describe(final)}, the mean of the last evaluations (at most 10)")
+            print(f"Data's {self.describe(self.result['dataset_return'])}")
+        print(f"Policy: {policy}")
+        if self.progress.runaway_q_step:
+            self.warn_of_runaway_q()
+
+    def write_result(self) -> None:
+        returns = [line["eval_return"] for line in self.progress.log if "eval_return" in line]
+        final = float(np.mean(returns[-10:])) if returns else None
+        libraries = [sys.modules.get(name) for name in ("torch", "numpy", "gymnasium", "mujoco")]
+        versions = {library.__name__: library.__version__ for library in libraries if library}
+        result = self.header() | {
             "env": self.config.env,
-            "steps": self.progress.step,
+            "steps": self.step,
             "final_return": final,
-            "final_score": self.score(final),
+            "final_score": normalized_score(self.data.task, final),
             "last_evaluation": self.progress.log[-1],
-            "dataset_return": dataset_return,
-            "dataset_score": self.score(dataset_return),
+            "runaway_q_step": self.progress.runaway_q_step,
+            "dataset_return": self.data.mean_return,
+            "dataset_score": normalized_score(self.data.task, self.data.mean_return),
             "dataset_sha256": self.data.sha256,
             "dataset_origin": self.data.origin,
+            "reward_unit": float(self.agent.reward_unit),
+            "code": self.progress.code,
             "versions": {"python": platform.python_version(), **versions},
             "device": torch.cuda.get_device_name() if self.device.type == "cuda" else "cpu",
             "precision": self.progress.precision,
-            "wall_seconds": time.time() - self.started,
+            "wall_seconds": time.monotonic() - self.started,
         }
-        write_whole(self.folder / "result.json", (json.dumps(self.result, indent=2) + "\n").encode())
+        write_whole(self.folder / "result.json", result)
+        self.result = result
 
 
-# ------------------------------------------------------ Main ------------------------------------------------------
-
-
-def main(argv: list[str] | None = None) -> None:
-    config = parse_config(argv)
-    device = choose_device(config)
-    envs = make_envs(config)
-    data = load_data(config, envs, device)
-    data.rewards = training_rewards(config, data)
-    agent = Agent(config, data)
-    largest_reward, warned = float(data.rewards.abs().max()), False
-
-    with ExitStack() as cleanup:
-        run = Run(config, data, agent, envs, cleanup)
-        update = run.accelerate(agent.update, agent.draw)
-        for step in run.steps():  # logs, evaluates and saves between the updates
-            agent.bootstrap.redraw_if_due(step)
-            cure = config.use_cure and step > config.cure_warmup_steps
-            update(move_targets=step % config.target_update_period == 0, cure=cure)
-            if not warned and run.progress.latest.get("q_mean", 0) * (1 - config.discount) > largest_reward:
-                warned = True
-                tqdm.write(
-                    "warning: mean Q is more than the data's rewards can add up to, so the critics are diverging. "
-                    "The remedy, unless it is on already, is --critic_layer_norm true.",
-                    file=sys.stderr,
-                )
+def main(argv: list[str]) -> None:
+    train(parse_config(argv))
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training starts, Ctrl-C has nothing to save
-    main()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # before training, Ctrl-C has nothing to save
+    main(sys.argv[1:])

@@ -1,4 +1,4 @@
-"""Measures, on a finished MOBA run, how well each reading of the penalty tracks the model's true error."""
+"""Measures, on a finished MOBA run, how well each penalty tracks the model's true error."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,10 +13,13 @@ READINGS, ROLLOUTS = ("paper", "coverage", "fixed"), 200
 
 
 def imagined_steps(rebuilt: Rebuilt, reading: str) -> dict[str, Tensor]:
-    """A row for each step of the policy's rollouts. A reading changes only the rewards, so all take the same steps."""
+    """A row for each step of the policy's rollouts.
+
+    A reading changes only the rewards, so all take the same steps.
+    """
     script, agent = rebuilt.script, rebuilt.agent
     agent.config = replace(agent.config, penalty=reading, rollout_batch_size=ROLLOUTS)
-    rollouts, steps = script.Rollouts(agent, script.healthy_bounds(agent.config, agent.data, rebuilt.envs)), []
+    rollouts, steps = script.Rollouts(agent, script.healthy_bounds(agent.config, agent.data)), []
     torch.manual_seed(0)
     rollouts.reset()
     for _ in range(agent.config.rollout_length):
@@ -33,14 +36,22 @@ def true_error(model: Any, simulator: Any, states: Tensor, actions: Tensor) -> T
 
 
 def measure(rebuilt: Rebuilt) -> dict[str, float]:
-    """`rank_` is a rank correlation with the error. `worst_` is a mean over its top tenth, over the mean elsewhere."""
+    """`rank_` is a rank correlation with the error.
+
+    `worst_` is a mean over its top tenth, over the mean elsewhere.
+    """
     rebuilt.agent.history.refresh_if_due(rebuilt.agent, 1)
     steps = {reading: imagined_steps(rebuilt, reading) for reading in READINGS}
     shared = steps["fixed"]
-    error = true_error(rebuilt.agent.model, rebuilt.envs[0].unwrapped, shared["states"], shared["actions"])
+    error = true_error(
+        rebuilt.agent.model, rebuilt.agent.data.task, shared["states"], shared["actions"]
+    )
     signals = {reading: step["lambda"] * step["u"] for reading, step in steps.items()}
     signals |= {"epsilon": shared["epsilon"], "omega": shared["omega"]}
     worst = error >= error.quantile(0.9)
     figures = {f"rank_{name}": spearmanr(x, error).statistic for name, x in signals.items()}
-    figures |= {f"worst_{name}": x[worst].mean() / x[~worst].mean() for name, x in (signals | {"error": error}).items()}
+    figures |= {
+        f"worst_{name}": x[worst].mean() / x[~worst].mean()
+        for name, x in (signals | {"error": error}).items()
+    }
     return {key: float(value) for key, value in figures.items()}

@@ -1,6 +1,7 @@
-# The CURE paper's ablations, one setting at a time, beside the unchanged scripts.
+# The CURE paper's ablations, one setting at a time, beside the paper's own settings.
 scripts: [cure_cql]
 configs: [walker2d_medium_replay]
+presets: [presets/paper]
 seeds: [0, 1, 2, 3]
 settings:
   checkpoints_path: runs/cure_ablations

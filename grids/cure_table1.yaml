@@ -1,5 +1,6 @@
 # The CURE paper's Table 1.
 scripts: [cql, cure_cql, td3_bc, cure_td3_bc]
+presets: [presets/paper]
 seeds: [0, 1, 2, 3]
 configs:
   - halfcheetah_medium

@@ -52,7 +52,13 @@ class Maze(D4RLPhysics, EzPickle):
         self.rows = MAZES[maze].split()
         self.goal = self.centres("G")[0]
         camera = {"distance": 1.5 * CELL * len(self.rows), "elevation": -70.0}
-        super().__init__("ant.xml", 5, Box(-np.inf, np.inf, (29,), np.float64), default_camera_config=camera, **options)
+        super().__init__(
+            "ant.xml",
+            5,
+            Box(-np.inf, np.inf, (29,), np.float64),
+            default_camera_config=camera,
+            **options,
+        )
 
     def centres(self, kind: str) -> np.ndarray:
         """The x and y of each cell of this kind."""
@@ -65,7 +71,9 @@ class Maze(D4RLPhysics, EzPickle):
             motor.gear[0] = 30
         for x, y in self.centres("#"):
             half_sizes = CELL / 2, CELL / 2, WALL_HEIGHT / 2
-            wall = spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, pos=(x, y, WALL_HEIGHT / 2), size=half_sizes)
+            wall = spec.worldbody.add_geom(
+                type=mujoco.mjtGeom.mjGEOM_BOX, pos=(x, y, WALL_HEIGHT / 2), size=half_sizes
+            )
             wall.conaffinity, wall.rgba = 1, (0.7, 0.5, 0.3, 1)
         for geom in spec.geoms:
             geom.solref, geom.solimp[:3] = (0.02, 1), (0.8, 0.8, 0.01)
@@ -87,5 +95,8 @@ class Maze(D4RLPhysics, EzPickle):
 
 
 class AntMaze(OfflineTask, Maze):
+    # In D4RL's files, every row near the goal is a terminal, and only timeouts end an episode.
+    terminals_come_in_runs = True
+
     def __init__(self, task: str, **options: Any) -> None:
         super().__init__(task, **{"maze": task.split("-")[1]} | options)

@@ -17,11 +17,13 @@ import numpy as np
 from offline_tasks.catalog import TASKS
 
 INSTALL = (
-    "Install the old stack in an environment of its own, with `pip install -r requirements-legacy.txt` and "
+    "Install the old stack in an environment of its own, with `pip install -r "
+    "requirements-legacy.txt` and "
     "`pip install --no-deps -e .`; docs/tasks.md says how to add MuJoCo 2.1.0."
 )
 
-vars(collections).setdefault("Mapping", collections.abc.Mapping)  # Kitchen needs this name, which Python 3.10 dropped
+# Kitchen needs this name, which Python 3.10 dropped.
+vars(collections).setdefault("Mapping", collections.abc.Mapping)
 
 try:
     gym = importlib.import_module("gym")
@@ -44,12 +46,17 @@ class LegacyTask(gymnasium.Env):
 
     def __init__(self, task: str) -> None:
         self.env = gym.make(task)
-        self.observation_space, self.action_space = _box(self.env.observation_space), _box(self.env.action_space)
+        self.terminals_come_in_runs = task.startswith("antmaze")
+        self.observation_space = _box(self.env.observation_space)
+        self.action_space = _box(self.env.action_space)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         if seed is not None:
-            getattr(self.env.unwrapped, "wrapped_env", self.env).seed(seed)  # AntMaze's proxy does not pass it on
+            # AntMaze's proxy does not pass it on.
+            getattr(self.env.unwrapped, "wrapped_env", self.env).seed(seed)
             np.random.seed(seed)  # AntMaze draws its goal from NumPy's global generator
         with contextlib.redirect_stdout(io.StringIO()):  # AntMaze prints each goal
             return self.env.reset(), {}
@@ -70,7 +77,8 @@ for _name in TASKS:  # so that no name falls back on this package's simulator un
     gymnasium.registry.pop(_name, None)
 for _spec in gym.envs.registry.all():
     if str(_spec.entry_point).startswith("d4rl."):
-        # Gymnasium's checker would object to d4rl's spaces, whose dtypes and bounds its observations often break.
+        # Gymnasium's checker would object to d4rl's spaces, whose dtypes and bounds its
+        # observations often break.
         gymnasium.register(
             _spec.id,
             "offline_tasks.legacy:LegacyTask",

@@ -8,16 +8,41 @@ import yaml
 NUMBERS = count()
 
 
-def write_run(root, score, seed=0, algorithm="td3_bc", env="hopper-medium-v2", stem=None, result=None, **settings):
-    settings = {"env": env, "seed": seed, "dataset": "", "name": "", "max_timesteps": 30, "tau": 0.005} | settings
+def write_run(
+    root,
+    score,
+    seed=0,
+    algorithm="td3_bc",
+    env="hopper-medium-v2",
+    stem=None,
+    result=None,
+    **settings,
+):
+    settings = {
+        "env": env,
+        "seed": seed,
+        "dataset": "",
+        "name": "",
+        "max_timesteps": 30,
+        "tau": 0.005,
+    } | settings
     folder = root / f"{stem or algorithm}-{env}-seed{seed}-{next(NUMBERS):010x}"
     folder.mkdir(parents=True)
-    outcome = {"format": 1, "algorithm": algorithm, "env": env, "seed": seed, "steps": settings["max_timesteps"]}
+    outcome = {
+        "format": 1,
+        "algorithm": algorithm,
+        "env": env,
+        "seed": seed,
+        "steps": settings["max_timesteps"],
+    }
     outcome |= {"final_score": score, "final_return": 30 * score, "script_sha256": "a" * 64}
     outcome |= {"dataset_sha256": "d" * 64, "dataset_origin": "the task's own"} | (result or {})
     (folder / "config.yaml").write_text(yaml.dump(settings, Dumper=yaml.CSafeDumper))
     (folder / "result.json").write_text(json.dumps(outcome))
-    log = [{"step": step, "d4rl_normalized_score": score * step / 30, "q_mean": step} for step in (10, 20, 30)]
+    log = [
+        {"step": step, "d4rl_normalized_score": score * step / 30, "q_mean": step}
+        for step in (10, 20, 30)
+    ]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in log))
     return folder
 

@@ -1,5 +1,6 @@
 """Ways to start a script and to read what it left."""
 
+import importlib.util
 import inspect
 import json
 import os
@@ -19,22 +20,49 @@ MODEL_BASED = ["mopo", "moba"]
 MODEL_FREE = [name for name in SCRIPTS if name not in MODEL_BASED]
 model_based = pytest.mark.parametrize("script", MODEL_BASED, indirect=True)
 model_free = pytest.mark.parametrize("script", MODEL_FREE, indirect=True)
-# For costly checks of the harness, which every script carries: all six run, five of them among the slow tests.
+# For checks of the harness alone, which a test keeps identical in every script.
+harness = pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
+# For costly checks of the harness, which every script carries: all six run, five of them among the
+# slow tests.
 quick_for_one = pytest.mark.parametrize(
     "script",
-    [pytest.param(name, marks=() if name == "cure_td3_bc" else pytest.mark.slow) for name in SCRIPTS],
+    [
+        pytest.param(name, marks=() if name == "cure_td3_bc" else pytest.mark.slow)
+        for name in SCRIPTS
+    ],
     indirect=True,
 )
 
 
 def tiny(script):
     """Settings with which a script's every part runs in a moment."""
-    settings = {"hidden_dim": 16, "batch_size": 16, "compile": False, "device": "cpu", "precision": "fp32"}
+    settings = {
+        "hidden_dim": 16,
+        "batch_size": 16,
+        "compile": False,
+        "device": "cpu",
+        "precision": "fp32",
+    }
     if script.ALGORITHM in MODEL_BASED:
-        settings |= {"n_models": 3, "model_hidden_dim": 8, "model_max_passes": 2, "real_ratio": 0.25}
-        settings |= {"rollout_freq": 3, "rollout_batch_size": 8, "rollout_length": 3, "retain_epochs": 2}
+        settings |= {
+            "n_models": 3,
+            "model_hidden_dim": 8,
+            "model_max_passes": 2,
+            "real_ratio": 0.25,
+        }
+        settings |= {
+            "rollout_freq": 3,
+            "rollout_batch_size": 8,
+            "rollout_length": 3,
+            "retain_epochs": 2,
+        }
     if script.ALGORITHM == "moba":
-        settings |= {"gru_dim": 6, "context_dim": 4, "window_length": 2, "history_refresh_epochs": 2}
+        settings |= {
+            "gru_dim": 6,
+            "context_dim": 4,
+            "window_length": 2,
+            "history_refresh_epochs": 2,
+        }
     return settings
 
 
@@ -54,7 +82,10 @@ def flags(settings):
 
 
 def refusal(function, *args, **kwargs):
-    """The message with which a call ends the program. Python prints it, with no traceback, and exits with 1."""
+    """The message with which a call ends the program.
+
+    Python prints it, with no traceback, and exits with 1.
+    """
     with pytest.raises(SystemExit) as stop:
         function(*args, **kwargs)
     assert isinstance(stop.value.code, str)
@@ -63,16 +94,32 @@ def refusal(function, *args, **kwargs):
 
 
 def make_agent(script, arrays, **settings):
-    """An agent on `arrays` exactly as given, with actions bounded by 1. A buffer starts with the data's first rows."""
+    """An agent on `arrays` exactly as given, with actions bounded by 1. A buffer starts with the
+    data's first rows."""
     config = script.Config(**tiny(script) | settings)
-    tensors = {key: torch.as_tensor(arrays[key]) for key in ("observations", "actions", "rewards", "next_observations")}
-    terminals, bound = torch.as_tensor(arrays["terminals"]).bool(), torch.ones(arrays["actions"].shape[1])
-    described = {"returns": np.zeros(1), "sha256": "", "origin": ""}
-    ends = terminals | torch.as_tensor(arrays.get("timeouts", False))
-    data = script.Data(**tensors, terminals=terminals, ends=ends, action_low=-bound, action_high=bound, **described)
+    tensors = {
+        key: torch.as_tensor(arrays[key])
+        for key in ("observations", "actions", "rewards", "next_observations")
+    }
+    terminals = torch.as_tensor(arrays["terminals"]).bool()
+    bound = torch.ones(arrays["actions"].shape[1])
+    data = script.Data(
+        **tensors,
+        terminals=terminals,
+        ends=terminals | torch.as_tensor(arrays.get("timeouts", False)),
+        next_actions=tensors["actions"],
+        has_next_action=torch.zeros_like(terminals),
+        action_low=-bound,
+        action_high=bound,
+        returns=np.zeros(1),
+        mean_return=0,
+        task=None,
+        sha256="",
+        origin="",
+    )
     agent = script.Agent(config, data)
     if script.ALGORITHM in MODEL_BASED:
-        agent.buffer.add(agent.batch(torch.arange(config.rollout_batch_size) % len(ends)), 0)
+        agent.buffer.add(agent.batch(torch.arange(config.rollout_batch_size) % len(terminals)))
     return agent
 
 
@@ -88,7 +135,8 @@ def random_arrays(rows=200):
 
 
 def sequences():
-    """Random rows that follow on from each other, in episodes that end in terminals and in timeouts."""
+    """Random rows that follow on from each other, in episodes that end in terminals and in
+    timeouts."""
     arrays = random_arrays() | {"timeouts": np.arange(200) % 25 == 24}
     follows = np.flatnonzero(~(arrays["terminals"] | arrays["timeouts"]))
     arrays["next_observations"][follows] = arrays["observations"][follows + 1]
@@ -108,15 +156,41 @@ def metrics(folder):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+    return {
+        path: path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != ".lock"
+    }
 
 
 def assert_same_run(first, second):
     """Bit for bit, in all but timings."""
-    torch.testing.assert_close(checkpoint(first)["agent"], checkpoint(second)["agent"], rtol=0, atol=0)
-    logs = [[row | {"steps_per_second": 0} for row in metrics(folder)] for folder in (first, second)]
+    torch.testing.assert_close(
+        checkpoint(first)["agent"], checkpoint(second)["agent"], rtol=0, atol=0
+    )
+    logs = [
+        [row | {"steps_per_second": 0} for row in metrics(folder)] for folder in (first, second)
+    ]
     assert logs[0] == logs[1]
     assert result(first)["final_return"] == result(second)["final_return"]
+
+
+def edited_copy(script, folder, *edits, name=None):
+    """Import a copy of a script, in which each (old, new) pair of texts is replaced."""
+    text = Path(script.__file__).read_text()
+    for old, new in edits:
+        assert text.count(old) == 1, old
+        text = text.replace(old, new)
+    folder.mkdir(exist_ok=True)
+    (path := folder / f"{name or script.ALGORITHM}.py").write_text(text)
+    spec = importlib.util.spec_from_file_location(f"copy_{len(sys.modules)}", path)
+    sys.modules[spec.name] = copy = importlib.util.module_from_spec(spec)
+    exec(compile(text, path, "exec"), vars(copy))  # no cached bytecode of an earlier edit
+    return copy
+
+
+def status(folder):
+    return json.loads((folder / "status.json").read_text())["status"]
 
 
 class Runner:
@@ -125,16 +199,33 @@ class Runner:
     def __init__(self, script, dataset, runs):
         self.script, self.dataset, self.runs = script, dataset, runs
         schedule = {"max_timesteps": 12, "eval_freq": 4, "log_freq": 2, "n_episodes": 2}
-        task = {"env": "Drift-v0", "env_package": "toy_tasks", "dataset": dataset, "checkpoints_path": runs}
-        task |= having(script, model_cache=runs.with_name("models"), healthy_low="-1,-inf,-inf", healthy_high="1,9,9")
+        schedule |= having(script, keep_policies=0)
+        task = {
+            "env": "Drift-v0",
+            "env_package": "toy_tasks",
+            "dataset": dataset,
+            "checkpoints_path": runs,
+        }
+        task |= having(
+            script,
+            model_cache=runs.with_name("models"),
+            healthy_low="-1,-inf,-inf",
+            healthy_high="1,9,9",
+        )
         self.settings = tiny(script) | schedule | task
+
+    def edit(self, *edits, name=None):
+        """From now on, train with a changed copy of the script."""
+        self.script = edited_copy(self.script, self.runs.with_name("edited"), *edits, name=name)
 
     def config(self, **settings):
         return self.script.parse_config(flags(self.settings | settings))
 
     def load(self, arrays, **settings):
-        config = self.config(dataset=write_hdf5(self.dataset.with_name("other.hdf5"), arrays), **settings)
-        return self.script.load_data(config, self.script.make_envs(config), torch.device("cpu"))
+        config = self.config(
+            dataset=write_hdf5(self.dataset.with_name("other.hdf5"), arrays), **settings
+        )
+        return self.script.load_data(config)
 
     def folders(self):
         return sorted(self.runs.glob("*"))
@@ -168,7 +259,11 @@ def act(policy, observations):
 
 
 def critic_weights(state, name):
-    (weights,) = (value for key, value in state.items() if key.startswith("critics.") and key.endswith(f"stack.{name}"))
+    (weights,) = (
+        value
+        for key, value in state.items()
+        if key.startswith("critics.") and key.endswith(f"stack.{name}")
+    )
     return weights
 
 
@@ -207,11 +302,14 @@ def load_layers(networks, weights):
 def fixed_model(agent, means, variances=(1e-12,) * 3):
     """Have each member of the model predict one mean and one variance, for every output."""
     outputs = torch.stack([torch.tensor(means), torch.tensor(variances).log()]).view(2, -1, 1, 1)
-    agent.model.forward = lambda states, actions: outputs.expand(-1, -1, len(states), states.shape[1] + 1).unbind()
+    agent.model.forward = lambda states, actions: outputs.expand(
+        -1, -1, len(states), states.shape[1] + 1
+    ).unbind()
 
 
 def roll_out(script, agent, high=np.inf):
-    """An epoch's entries for the buffer and its metrics, where a rollout ends at a state that reaches `high`."""
+    """An epoch's entries for the buffer and its metrics, where a rollout ends at a state that
+    reaches `high`."""
     ones = torch.ones(agent.data.observations.shape[1])
     rollouts = script.Rollouts(agent, torch.stack([-np.inf * ones, torch.tensor(high) * ones]))
     return rollouts.generate(lambda: rollouts.step(*rollouts.draw()))

@@ -18,21 +18,36 @@ def kill(agent):
 @contextmanager
 def before_update(runner, step, action):
     """Call `action(agent)` as update `step` begins."""
-    steps = runner.script.Run.steps
+    accelerate = runner.script.Run.accelerate
 
-    def spy(run):
-        for current in steps(run):
-            if current == step:
+    def spy(run, function, draw):
+        fast = accelerate(run, function, draw)
+
+        def update(**options):
+            if run.step + 1 == step:
                 action(run.agent)
-            yield current
+            return fast(**options)
+
+        return update if function.__self__ is run.agent else fast
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner.script.Run, "steps", spy)
+        patch.setattr(runner.script.Run, "accelerate", spy)
+        yield
+
+
+@contextmanager
+def saving_every_fourth_update(runner):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner.script.Run, "checkpoint_is_due", lambda run: run.step % 4 == 0)
         yield
 
 
 def cut_short(runner, step=7, **settings):
-    with before_update(runner, step, kill), pytest.raises(Killed):
+    with (
+        saving_every_fourth_update(runner),
+        before_update(runner, step, kill),
+        pytest.raises(Killed),
+    ):
         runner.train(**settings)
     return runner.folders()[0]
 

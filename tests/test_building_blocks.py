@@ -15,11 +15,14 @@ def test_vmapped_critics_equal_a_loop_in_values_and_gradients(script, layer_norm
     members = [script.MLP([7, 16, 16, 1], layer_norm) for _ in range(4)]
     critics = script.Critics(copy.deepcopy(members))
     states, actions = torch.randn(9, 5), torch.randn(9, 2)
-    together, looped = critics(states, actions), torch.stack([member(states, actions)[:, 0] for member in members])
+    together = critics(states, actions)
+    looped = torch.stack([member(states, actions)[:, 0] for member in members])
     torch.testing.assert_close(together, looped)
     (together.square().sum() + looped.square().sum()).backward()
     for name, stacked in critics.stack.named_parameters():
-        torch.testing.assert_close(stacked.grad, torch.stack([member.get_parameter(name).grad for member in members]))
+        torch.testing.assert_close(
+            stacked.grad, torch.stack([member.get_parameter(name).grad for member in members])
+        )
 
 
 @model_free
@@ -37,7 +40,9 @@ def test_adam_equals_torch(script):
     adam = script.Adam(ours.requires_grad_(False), 0.01).requires_grad_(False)
     reference = torch.optim.Adam(theirs.parameters(), 0.01)
     for _ in range(200):
-        adam.minimize(lambda params: ((functional_call(ours, params, x) - 5).square().mean(), {}), ours)
+        adam.minimize(
+            lambda params: ((functional_call(ours, params, x) - 5).square().mean(), {}), ours
+        )
         reference.zero_grad()
         (theirs(x) - 5).square().mean().backward()
         reference.step()
@@ -45,7 +50,9 @@ def test_adam_equals_torch(script):
 
 
 def bootstrap(script, rows=50_000, **settings):
-    config = script.Config(**{"n_critics": 5, "bootstrap": True, "bootstrap_resample_freq": 3} | settings)
+    config = script.Config(
+        **{"n_critics": 5, "bootstrap": True, "bootstrap_resample_freq": 3} | settings
+    )
     return script.Bootstrap(config, rows, torch.device("cpu"))
 
 
@@ -59,7 +66,9 @@ def test_bootstrap_statistics(script):
     counts = counts_at(bootstrap(script), 1)
     assert counts.sum(1).tolist() == [50_000] * 5
     for k in range(4):  # N draws from N rows: a row's count is Poisson with mean 1
-        np.testing.assert_allclose((counts == k).mean(1), math.exp(-1) / math.factorial(k), atol=0.01)
+        np.testing.assert_allclose(
+            (counts == k).mean(1), math.exp(-1) / math.factorial(k), atol=0.01
+        )
     np.testing.assert_allclose(np.corrcoef(counts), np.eye(5), atol=0.02)
 
 
@@ -78,7 +87,9 @@ def test_bootstrap_is_redrawn_on_time_and_in_place(script):
 @model_free
 def test_the_training_loop_redraws_the_bootstrap(runner, monkeypatch):
     seen, draw = [], runner.script.Agent.draw
-    monkeypatch.setattr(runner.script.Agent, "draw", lambda self: seen.append(self.bootstrap.period) or draw(self))
+    monkeypatch.setattr(
+        runner.script.Agent, "draw", lambda self: seen.append(self.bootstrap.period) or draw(self)
+    )
     runner.train(bootstrap=True, bootstrap_resample_freq=5)
     assert seen[-9:] == [0, 0, 1, 1, 1, 1, 1, 2, 2]  # updates 4 to 12
 
@@ -89,7 +100,9 @@ def test_batches_are_scaled(runner, arrays):
     batch = agent.batch(torch.arange(len(arrays["rewards"])))
     mean, std = arrays["observations"].mean(0), arrays["observations"].std(0) + 1e-3
     np.testing.assert_allclose(batch.states, (arrays["observations"] - mean) / std, atol=1e-5)
-    np.testing.assert_allclose(batch.next_states, (arrays["next_observations"] - mean) / std, atol=1e-5)
+    np.testing.assert_allclose(
+        batch.next_states, (arrays["next_observations"] - mean) / std, atol=1e-5
+    )
     np.testing.assert_allclose(batch.actions, (arrays["actions"] - [2, -1]) / 2, atol=1e-6)
 
 

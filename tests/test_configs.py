@@ -5,7 +5,15 @@ from math import inf
 
 import pytest
 import torch
-from helpers import CURE_SCRIPTS, ROOT, everything_on, make_agent, model_based, model_free, random_arrays
+from helpers import (
+    CURE_SCRIPTS,
+    ROOT,
+    everything_on,
+    make_agent,
+    model_based,
+    model_free,
+    random_arrays,
+)
 
 from offline_tasks.catalog import TASKS
 
@@ -16,16 +24,52 @@ LOCOMOTION = [
 ]
 MAZES = ["umaze", "umaze-diverse", "medium-play", "medium-diverse", "large-play", "large-diverse"]
 HANDS = ["pen", "door", "hammer", "relocate"]
-DOMAINS = dict.fromkeys(LOCOMOTION, "locomotion") | {f"antmaze-{maze}-v2": "antmaze" for maze in MAZES}
-DOMAINS |= {f"{hand}-{quality}-v1": "adroit" for hand in HANDS for quality in ("human", "cloned", "expert")}
+DOMAINS = dict.fromkeys(LOCOMOTION, "locomotion") | {
+    f"antmaze-{maze}-v2": "antmaze" for maze in MAZES
+}
+DOMAINS |= {
+    f"{hand}-{quality}-v1": "adroit" for hand in HANDS for quality in ("human", "cloned", "expert")
+}
 
-COMMON = {"max_timesteps": 10**6, "batch_size": 256, "discount": 0.99, "hidden_dim": 256, "qf_lr": 3e-4}
+COMMON = {
+    "max_timesteps": 10**6,
+    "batch_size": 256,
+    "discount": 0.99,
+    "hidden_dim": 256,
+    "qf_lr": 3e-4,
+}
 COMMON |= {"eval_freq": 5000, "n_episodes": 10, "normalize": True, "normalize_reward": False}
-COMMON |= {"n_critics": 2, "bootstrap": False, "bootstrap_resample_freq": 5000, "critic_layer_norm": False}
-TD3_BC = {"alpha": 2.5, "tau": 0.005, "policy_lr": 3e-4, "policy_noise": 0.2, "noise_clip": 0.5, "policy_freq": 2}
-CQL = {"soft_target_update_rate": 0.005, "target_update_period": 1, "cql_n_actions": 10, "cql_temp": 1}
-CQL |= {"cql_importance_sample": True, "backup_entropy": False, "use_automatic_entropy_tuning": True}
-CQL |= {"alpha_multiplier": 1, "policy_log_std_multiplier": 1, "orthogonal_init": True, "cql_clip_diff_max": inf}
+COMMON |= {
+    "n_critics": 2,
+    "bootstrap": False,
+    "bootstrap_resample_freq": 5000,
+    "critic_layer_norm": False,
+}
+TD3_BC = {
+    "alpha": 2.5,
+    "tau": 0.005,
+    "policy_lr": 3e-4,
+    "policy_noise": 0.2,
+    "noise_clip": 0.5,
+    "policy_freq": 2,
+}
+CQL = {
+    "soft_target_update_rate": 0.005,
+    "target_update_period": 1,
+    "cql_n_actions": 10,
+    "cql_temp": 1,
+}
+CQL |= {
+    "cql_importance_sample": True,
+    "backup_entropy": False,
+    "use_automatic_entropy_tuning": True,
+}
+CQL |= {
+    "alpha_multiplier": 1,
+    "policy_log_std_multiplier": 1,
+    "orthogonal_init": True,
+    "cql_clip_diff_max": inf,
+}
 CQL_BY_DOMAIN = {  # locomotion, antmaze, adroit
     "policy_lr": (3e-5, 1e-4, 1e-4),
     "cql_alpha": (10, 5, 1),
@@ -39,21 +83,55 @@ CQL_BY_DOMAIN = {  # locomotion, antmaze, adroit
     "reward_bias": (0, -5, 0),
     "eval_freq": (5000, 50_000, 5000),
 }
-CURE = {"n_critics": 5, "bootstrap": True, "use_cure": True, "cure_alpha_lr": 5e-5, "cure_quantile": 0.9}
-CURE |= {"cure_threshold": True, "cure_stability_weight": 0.1, "cure_warmup_steps": 0, "cure_constant_alpha": 0}
+CURE = {
+    "n_critics": 5,
+    "bootstrap": True,
+    "use_cure": True,
+    "cure_alpha_lr": 5e-5,
+    "cure_quantile": 0.9,
+}
+CURE |= {
+    "cure_threshold": True,
+    "cure_stability_weight": 0.1,
+    "cure_warmup_steps": 0,
+    "cure_constant_alpha": 0,
+}
 CURE_BY_SCRIPT = {
-    "cure_td3_bc": {"max_alpha": 5},
+    "cure_td3_bc": {"max_alpha": 5, "cure_level": 0},
     "cure_cql": {"max_alpha": 20, "cure_stability": "anchor", "cure_target_penalty": 15},
 }
 
-SAC = {"batch_size": 256, "real_ratio": 0.05, "discount": 0.99, "tau": 0.005, "qf_lr": 3e-4, "temperature_lr": 1e-4}
+SAC = {
+    "batch_size": 256,
+    "real_ratio": 0.05,
+    "discount": 0.99,
+    "tau": 0.005,
+    "qf_lr": 3e-4,
+    "temperature_lr": 1e-4,
+}
 SAC |= {"hidden_dim": 256, "n_critics": 2, "normalize": False, "policy_lr_decay": True}
 SAC |= {"model_hidden_dim": 200, "model_lr": 1e-3, "model_batch_size": 256, "model_patience": 5}
 SAC |= {"model_max_passes": 100, "n_elites": 0, "rollout_freq": 1000, "retain_epochs": 5}
-MOPO = SAC | {"n_models": 7, "rollout_batch_size": 50_000, "policy_lr": 1e-4, "max_timesteps": 3 * 10**6}
+MOPO = SAC | {
+    "n_models": 7,
+    "rollout_batch_size": 50_000,
+    "policy_lr": 1e-4,
+    "max_timesteps": 3 * 10**6,
+}
 MOBA = SAC | {"n_models": 50, "rollout_batch_size": 2000, "policy_lr": 3e-4, "max_timesteps": 10**6}
-MOBA |= {"rollout_length": 100, "penalty": "paper", "penalty_context": "learned", "context_noise": 0.5}
-MOBA |= {"gru_dim": 128, "context_dim": 16, "window_length": 10, "history_refresh_epochs": 4, "max_uncertainty": 20}
+MOBA |= {
+    "rollout_length": 100,
+    "penalty": "paper",
+    "penalty_context": "learned",
+    "context_noise": 0.5,
+}
+MOBA |= {
+    "gru_dim": 128,
+    "context_dim": 16,
+    "window_length": 10,
+    "history_refresh_epochs": 4,
+    "max_uncertainty": 20,
+}
 PENALTIES = {  # MOPO's horizon and coefficient, then MOBA's coefficient
     "halfcheetah-random-v2": (5, 0.5, 0.5),
     "halfcheetah-medium-v2": (5, 0.5, 0.5),
@@ -94,16 +172,30 @@ def expected_settings(algorithm, task):
     else:
         expected |= TD3_BC
     if algorithm in CURE_BY_SCRIPT:
-        expected |= CURE | CURE_BY_SCRIPT[algorithm] | {"min_alpha": 0.5 if "medium-expert" in task else 0.1}
+        expected |= (
+            CURE
+            | CURE_BY_SCRIPT[algorithm]
+            | {"min_alpha": 0.5 if "medium-expert" in task else 0.1}
+        )
     return expected
 
 
 @model_free
 @pytest.mark.parametrize("task", DOMAINS)
 def test_resolved_settings(script, task):
-    resolved = dataclasses.asdict(script.parse_config(["--config", str(config_file(task))]))
+    files = [
+        "--config",
+        str(config_file(task)),
+        "--config",
+        str(ROOT / "configs/presets/paper.yaml"),
+    ]
+    default, paper = (dataclasses.asdict(script.parse_config(argv)) for argv in (files[:2], files))
     expected = expected_settings(script.ALGORITHM, task)
-    assert {key: resolved[key] for key in expected} == expected
+    assert {key: paper[key] for key in expected} == expected
+    departures = {key for key in paper if default[key] != paper[key]}
+    assert departures == (
+        {"critic_layer_norm", "cure_level"} if script.ALGORITHM == "cure_td3_bc" else set()
+    )
     assert task in TASKS
 
 
@@ -112,33 +204,34 @@ def test_resolved_settings(script, task):
 def test_resolved_model_based_settings(script, task):
     horizon, mopo, moba = PENALTIES[task]
     expected = MOPO | {"rollout_length": horizon, "penalty_coef": mopo}
-    expected = (expected if script.ALGORITHM == "mopo" else MOBA | {"penalty_coef": moba}) | {"env": task}
+    expected = (expected if script.ALGORITHM == "mopo" else MOBA | {"penalty_coef": moba}) | {
+        "env": task
+    }
     resolved = dataclasses.asdict(script.parse_config(["--config", str(config_file(task))]))
     assert {key: resolved[key] for key in expected} == expected
     assert task in TASKS
 
 
 @pytest.mark.parametrize("task", ["walker2d-random-v2", "neorl-hopper-high-v3", "door-human-v1"])
+@model_based
 def test_the_laptop_preset_shrinks_any_task_and_keeps_its_penalty(script, task):
-    files = ["--config", str(config_file(task)), "--config", str(ROOT / "configs/presets/laptop.yaml")]
+    files = [
+        "--config",
+        str(config_file(task)),
+        "--config",
+        str(ROOT / "configs/presets/laptop.yaml"),
+    ]
     full, small = (dataclasses.asdict(script.parse_config(argv)) for argv in (files[:2], files))
     changed = {key for key in full if small[key] != full[key]}
     assert all(small[key] < full[key] for key in changed)
-    assert ("n_models" in changed) == ("n_models" in full)
+    assert "n_models" in changed
     assert "penalty_coef" not in changed
 
 
-@pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
-@pytest.mark.parametrize("task", DOMAINS)
-def test_the_steady_preset_adds_layer_norm_and_a_constant_to_any_task(script, task):
-    files = ["--config", str(config_file(task)), "--config", str(ROOT / "configs/presets/steady.yaml")]
-    paper, steady = (dataclasses.asdict(script.parse_config(argv)) for argv in (files[:2], files))
-    changed = {key: value for key, value in steady.items() if value != paper[key]}
-    assert changed == {"critic_layer_norm": True, "cure_constant_alpha": 5}
-
-
 def test_every_config_is_checked():
-    assert set((ROOT / "configs").glob("*.yaml")) == {config_file(task) for task in DOMAINS | PENALTIES}
+    assert set((ROOT / "configs").glob("*.yaml")) == {
+        config_file(task) for task in DOMAINS | PENALTIES
+    }
 
 
 @pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
@@ -161,7 +254,9 @@ def test_each_ablation_of_the_paper_changes_the_update(script, ablation):
         agent = make_agent(script, random_arrays(), **settings)
         agent.bootstrap.redraw_if_due(1)
         torch.manual_seed(0)
-        return [agent.update(*agent.draw(), **everything_on(agent)) for _ in range(2)][-1]["calibration_loss"]
+        return [agent.update(*agent.draw(), **everything_on(agent)) for _ in range(2)][-1][
+            "calibration_loss"
+        ]
 
     assert after_two_updates() == after_two_updates()
     assert 0 < after_two_updates(**ablation) != after_two_updates()

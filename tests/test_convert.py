@@ -31,7 +31,9 @@ def write_minari(tmp_path, monkeypatch):
         ends = np.flatnonzero(arrays["terminals"] | arrays["timeouts"])
         episodes = [
             EpisodeBuffer(
-                observations=np.r_[arrays["observations"][rows], arrays["next_observations"][rows[-1:]]],
+                observations=np.r_[
+                    arrays["observations"][rows], arrays["next_observations"][rows[-1:]]
+                ],
                 actions=arrays["actions"][rows],
                 rewards=arrays["rewards"][rows].tolist(),
                 terminations=arrays["terminals"][rows].tolist(),
@@ -40,7 +42,9 @@ def write_minari(tmp_path, monkeypatch):
             for rows in np.split(np.arange(ends[-1] + 1), ends[:-1] + 1)
         ]
         with warnings.catch_warnings(action="ignore"):  # of the missing author and description
-            spec = gym.envs.registration.EnvSpec(env, f"{gym.make(env).unwrapped.__module__}:{env[:-3]}")
+            spec = gym.envs.registration.EnvSpec(
+                env, f"{gym.make(env).unwrapped.__module__}:{env[:-3]}"
+            )
             spec = gym.make(env).spec if env == "CartPole-v1" else spec
             minari.create_dataset_from_buffers("toy/random-v0", episodes, env=spec)
         return tmp_path / "minari/toy/random-v0"
@@ -80,9 +84,15 @@ def renamed(arrays, **names):
 
 FORMS = {
     "D4RL's names": lambda a: a,
-    "Gymnasium's": lambda a: renamed(a, terminals="terminated", timeouts="truncated", observations="obs"),
-    "done for both endings": lambda a: renamed(a | {"terminals": a["terminals"] | a["timeouts"]}, terminals="dones"),
-    "columns of float64": lambda a: {key: value.astype(float).reshape(len(value), -1) for key, value in a.items()},
+    "Gymnasium's": lambda a: renamed(
+        a, terminals="terminated", timeouts="truncated", observations="obs"
+    ),
+    "done for both endings": lambda a: renamed(
+        a | {"terminals": a["terminals"] | a["timeouts"]}, terminals="dones"
+    ),
+    "columns of float64": lambda a: {
+        key: value.astype(float).reshape(len(value), -1) for key, value in a.items()
+    },
     "objects beside": lambda a: a | {"infos": np.array([{}, {}])},
 }
 
@@ -124,7 +134,10 @@ def test_bad_files_and_outputs(converted, arrays, tmp_path, capsys):
     np.savez(source, **arrays)
     converted(source)
     before = source.read_bytes(), (tmp_path / "out.hdf5").read_bytes()
-    for flags, cause in ([], "pass --overwrite"), (["--overwrite", "--output", str(source)], "outside the source"):
+    for flags, cause in (
+        ([], "pass --overwrite"),
+        (["--overwrite", "--output", str(source)], "outside the source"),
+    ):
         with pytest.raises(SystemExit):
             converted(source, *flags)
         assert cause in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""CURE's equations against values worked out by hand or in NumPy, and where its gradients may go."""
+"""CURE's equations against values worked out by hand or in NumPy, and where its gradients go."""
 
 import importlib
 import math
@@ -7,10 +7,22 @@ import cure_td3_bc
 import numpy as np
 import pytest
 import torch
-from helpers import CURE_SCRIPTS, Runner, checkpoint, fix_output, make_agent, metrics, params, random_arrays
+from helpers import (
+    CURE_SCRIPTS,
+    ROOT,
+    Runner,
+    checkpoint,
+    fix_output,
+    make_agent,
+    metrics,
+    params,
+    random_arrays,
+    write_hdf5,
+)
 from torch.func import grad
 
 each_cure_script = pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
+PAPER = {"critic_layer_norm": False, "cure_level": 0}
 
 
 def numpy_mlp(mlp, x, member=...):
@@ -27,23 +39,29 @@ def numpy_alpha(agent, states, u):
     return low + (high - low) / (1 + np.exp(-numpy_mlp(agent.coefficient.mlp, x)[:, 0]))
 
 
-def test_equations_1_and_4_by_hand():
+@pytest.mark.parametrize(
+    ("level", "weight"),
+    [(0, 4), (3, 3 * 4 * math.sqrt(10 / 4) + 1 * 3 / (2.5 * 2))],  # mean |Q| is 3, with 2 actions
+)
+def test_equations_1_and_4_by_hand(level, weight):
     arrays = random_arrays(2) | {"actions": np.float32([[0.5, -0.5], [1, 0]])}
-    agent = make_agent(cure_td3_bc, arrays, min_alpha=1, max_alpha=5)
+    agent = make_agent(cure_td3_bc, arrays, min_alpha=1, max_alpha=5, cure_level=level)
     fix_output(agent.actor, [0.0, 0.0])
     fix_output(agent.critics.stack, [5.0, 3.0, 1.0, 2.0, 4.0])
     fix_output(agent.coefficient.mlp, [math.log(3)])  # sigmoid 3/4, so alpha is 4
     loss, logged = agent.cure_actor_loss(params(agent.actor), agent.batch(torch.arange(2)))
     assert logged["u"].tolist() == pytest.approx([math.sqrt(10 / 4)] * 2)
-    assert float(loss) == pytest.approx(-1 + 4 * (0.5 + 1) / 2)
+    assert float(loss) == pytest.approx(-1 + weight * (0.5 + 1) / 2)
 
 
 def test_equations_1_2_and_4_in_numpy():
-    agent = make_agent(cure_td3_bc, random_arrays())
+    agent = make_agent(cure_td3_bc, random_arrays(), **PAPER)
     batch = agent.batch(torch.arange(50))
     states = batch.states.double().numpy()
     actions = np.tanh(numpy_mlp(agent.actor, states))
-    q = np.array([numpy_mlp(agent.critics.stack, np.hstack([states, actions]), i)[:, 0] for i in range(5)])
+    q = np.array(
+        [numpy_mlp(agent.critics.stack, np.hstack([states, actions]), i)[:, 0] for i in range(5)]
+    )
     u = q.std(0, ddof=1)
     expected = -q.min(0).mean() + np.mean(
         numpy_alpha(agent, states, u) * ((actions - batch.actions.numpy()) ** 2).sum(1)
@@ -58,7 +76,9 @@ def test_equation_2_in_numpy_and_within_bounds(script):
     agent = make_agent(script, random_arrays(), min_alpha=0.5, max_alpha=7)
     states, u = torch.randn(64, 5), torch.logspace(-6, 6, 64)
     alpha = agent.coefficient(states, u)
-    np.testing.assert_allclose(alpha, numpy_alpha(agent, states.double().numpy(), u.double().numpy()), rtol=1e-4)
+    np.testing.assert_allclose(
+        alpha, numpy_alpha(agent, states.double().numpy(), u.double().numpy()), rtol=1e-4
+    )
     assert 0.5 <= alpha.min() < alpha.max() <= 7
     weight = agent.coefficient.mlp.hidden[1].weight
     torch.testing.assert_close(weight @ weight.T, 2 * torch.eye(16), atol=1e-5, rtol=0)
@@ -67,16 +87,28 @@ def test_equation_2_in_numpy_and_within_bounds(script):
 @pytest.mark.parametrize(
     ("settings", "arguments"),
     [
-        ({}, [-1, -2.6 / 3.6, -1.6 / 3.6, -0.6 / 3.6, 0.4 / 3.6]),  # the 0.9 quantile of 0 to 4 is 3.6
+        (
+            {},
+            [-1, -2.6 / 3.6, -1.6 / 3.6, -0.6 / 3.6, 0.4 / 3.6],
+        ),  # the 0.9 quantile of 0 to 4 is 3.6
         ({"cure_quantile": 0.5}, [-1, -0.5, 0, 0.5, 1]),
         ({"cure_threshold": False}, [0, 1, 2, 3, 4]),
     ],
 )
 def test_equation_3_by_hand(settings, arguments):
-    agent = make_agent(cure_td3_bc, random_arrays(), min_alpha=1, max_alpha=5, cure_stability_weight=0.2, **settings)
+    agent = make_agent(
+        cure_td3_bc,
+        random_arrays(),
+        min_alpha=1,
+        max_alpha=5,
+        cure_stability_weight=0.2,
+        **settings,
+    )
     fix_output(agent.coefficient.mlp, [math.log(3)])  # alpha is 4
     calibration = np.mean([(4 - (1 + 4 / (1 + math.exp(-x)))) ** 2 for x in arguments])
-    loss, logged = agent.coefficient_loss(params(agent.coefficient), torch.randn(5, 5), torch.arange(5.0))
+    loss, logged = agent.coefficient_loss(
+        params(agent.coefficient), torch.randn(5, 5), torch.arange(5.0)
+    )
     assert float(logged["calibration_loss"]) == pytest.approx(calibration, rel=1e-5)
     assert float(logged["stability_loss"]) == pytest.approx((4 - 2.5) ** 2, rel=1e-5)
     assert float(loss) == pytest.approx(calibration + 0.2 * 2.25, rel=1e-5)
@@ -88,6 +120,15 @@ def test_quantile_equals_torchs(script, size):
     x = torch.rand(size, generator=torch.Generator().manual_seed(0))
     for q in 0, 0.37, 0.9, 1:
         torch.testing.assert_close(script.quantile(x, q), x.quantile(q))
+
+
+@pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
+def test_the_default_learns_the_same_in_any_unit_of_reward(runner, arrays):
+    plain = checkpoint(runner.train())["agent"]
+    write_hdf5(runner.dataset, arrays | {"rewards": 16 * arrays["rewards"]})  # which rounds nothing
+    scaled = checkpoint(runner.train())["agent"]
+    assert scaled.pop("reward_unit") == 16 * plain.pop("reward_unit")
+    torch.testing.assert_close(scaled, plain, rtol=0, atol=0)
 
 
 def test_logged_statistics():
@@ -104,7 +145,11 @@ def reached(agent, loss):
     """The networks to which ordinary autograd sends a gradient from `loss`."""
     named = {name: value for name, value in agent.named_parameters() if value.requires_grad}
     gradients = torch.autograd.grad(loss, list(named.values()), allow_unused=True)
-    return {name.split(".")[0] for name, gradient in zip(named, gradients, strict=True) if gradient is not None}
+    return {
+        name.split(".")[0]
+        for name, gradient in zip(named, gradients, strict=True)
+        if gradient is not None
+    }
 
 
 def test_where_gradients_go():
@@ -120,21 +165,31 @@ def test_the_actor_cannot_lower_its_penalty_through_u():
     agent = make_agent(cure_td3_bc, random_arrays())
     batch = agent.batch(torch.arange(32))
     gradients, logged = grad(agent.cure_actor_loss, has_aux=True)(params(agent.actor), batch)
-    alpha = agent.coefficient(batch.states, logged["u"])
+    q = agent.critics(batch.states, agent.actor(batch.states))
+    alpha = agent.cure_weight(batch.states, q, logged["u"])
     actions = agent.actor.requires_grad_(True)(batch.states)
-    (alpha * (actions - batch.actions).square().sum(1) - agent.critics(batch.states, actions).amin(0)).mean().backward()
-    torch.testing.assert_close(gradients, {name: value.grad for name, value in params(agent.actor).items()})
+    (
+        alpha * (actions - batch.actions).square().sum(1)
+        - agent.critics(batch.states, actions).amin(0)
+    ).mean().backward()
+    torch.testing.assert_close(
+        gradients, {name: value.grad for name, value in params(agent.actor).items()}
+    )
 
 
 @each_cure_script
 @pytest.mark.parametrize("switch", [{"use_cure": False}, {"cure_warmup_steps": 12}])
-@pytest.mark.parametrize("ensemble", [{"n_critics": 2, "bootstrap": False}, {"n_critics": 5, "bootstrap": True}])
+@pytest.mark.parametrize(
+    "ensemble", [{"n_critics": 2, "bootstrap": False}, {"n_critics": 5, "bootstrap": True}]
+)
 def test_switched_off_it_equals_its_baseline(runner, switch, ensemble):
     baseline = importlib.import_module(runner.script.ALGORITHM.removeprefix("cure_"))
     plain = Runner(baseline, runner.dataset, runner.runs).train(**ensemble)
-    cure = runner.train(**switch, **ensemble)
+    cure = runner.train(config=ROOT / "configs/presets/paper.yaml", **switch, **ensemble)
     expected = checkpoint(plain)["agent"]
-    torch.testing.assert_close({key: checkpoint(cure)["agent"][key] for key in expected}, expected, rtol=0, atol=0)
+    torch.testing.assert_close(
+        {key: checkpoint(cure)["agent"][key] for key in expected}, expected, rtol=0, atol=0
+    )
     assert metrics(cure)[-1]["eval_return"] == metrics(plain)[-1]["eval_return"]
 
 

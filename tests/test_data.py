@@ -1,13 +1,16 @@
 """Reading D4RL's layout: its ordinary forms, its episodes, and what is refused."""
 
+import convert
 import h5py
 import numpy as np
 import pytest
 import torch
-from helpers import act, model_free, result, write_hdf5
-from hypothesis import HealthCheck, assume, given, settings
+from helpers import act, harness, result, write_hdf5
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from toy_tasks import HIGH, LIMIT, LOW
+
+pytestmark = harness
 
 
 def without(arrays, *keys):
@@ -34,7 +37,10 @@ FORMS = {
     "float64": lambda a: typed(a, np.float64, *a),
     "big-endian": lambda a: typed(a, ">f4", "observations", "rewards"),
     "no timeouts": lambda a: without(a, "timeouts"),
-    "extras": lambda a: a | {"infos/qpos": np.full((3, 2), np.nan), "metadata/algorithm": "SAC", "metadata/epoch": 3},
+    "extras": lambda a: (
+        a
+        | {"infos/qpos": np.full((3, 2), np.nan), "metadata/algorithm": "SAC", "metadata/epoch": 3}
+    ),
 }
 
 
@@ -60,25 +66,37 @@ def test_without_next_states_no_transition_crosses_a_reset(runner, arrays, missi
     data, kept = runner.load(without(arrays, *missing)), ~arrays["timeouts"]
     for key in "observations", "actions", "rewards", "terminals":
         np.testing.assert_array_equal(getattr(data, key), arrays[key][kept])
-    expected = np.where(arrays["terminals"][:, None], arrays["observations"], arrays["next_observations"])
+    expected = np.where(
+        arrays["terminals"][:, None], arrays["observations"], arrays["next_observations"]
+    )
     np.testing.assert_array_equal(data.next_observations, expected[kept])
-    np.testing.assert_array_equal(data.ends, (arrays["terminals"] | np.roll(arrays["timeouts"], -1))[kept])
+    np.testing.assert_array_equal(
+        data.ends, (arrays["terminals"] | np.roll(arrays["timeouts"], -1))[kept]
+    )
     np.testing.assert_allclose(data.returns, true_returns(arrays), rtol=1e-5)
 
 
-@pytest.mark.parametrize("missing", [[], ["timeouts"], ["next_observations"], ["next_observations", "timeouts"]])
+@pytest.mark.parametrize(
+    "missing", [[], ["timeouts"], ["next_observations"], ["next_observations", "timeouts"]]
+)
 def test_an_unfinished_last_episode_trains_but_has_no_return(runner, arrays, missing):
     data = runner.load(without({key: value[:-2] for key, value in arrays.items()}, *missing))
     np.testing.assert_allclose(data.returns, true_returns(arrays)[:-1], rtol=1e-5)
-    np.testing.assert_array_equal(data.observations[-1], arrays["observations"][-3 - ("next_observations" in missing)])
+    np.testing.assert_array_equal(
+        data.observations[-1], arrays["observations"][-3 - ("next_observations" in missing)]
+    )
     assert data.ends[-1]
 
 
-def test_runs_of_terminals_keep_their_rewards_and_end_no_episode(runner):
+def test_a_task_can_say_that_its_runs_of_terminals_end_no_episode(runner):
     near_goal = np.array([0, 1, 1, 0, 1, 1] + [0] * 6 + [0, 0, 1, 1, 1, 0], bool)
     rows = np.arange(18, dtype=np.float32)
-    arrays = {"observations": np.tile(rows[:, None], 3), "actions": np.zeros((18, 2)), "rewards": near_goal * 1.0}
-    data = runner.load(arrays | {"terminals": near_goal, "timeouts": rows % 6 == 5})
+    arrays = {
+        "observations": np.tile(rows[:, None], 3),
+        "actions": np.zeros((18, 2)),
+        "rewards": near_goal * 1.0,
+    }
+    data = runner.load(arrays | {"terminals": near_goal, "timeouts": rows % 6 == 5}, env="Goals-v0")
     assert data.rewards.sum() == 7
     assert data.returns.tolist() == [1, 0, 1]  # as the simulator counts: up to the first terminal
     assert data.observations[data.ends, 0].tolist() == [5, 10, 16]
@@ -86,25 +104,120 @@ def test_runs_of_terminals_keep_their_rewards_and_end_no_episode(runner):
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(st.tuples(st.integers(1, LIMIT), st.booleans()), min_size=1, max_size=8), st.booleans(), st.booleans())
+@given(
+    st.lists(st.tuples(st.integers(1, LIMIT), st.booleans()), min_size=1, max_size=8),
+    st.booleans(),
+    st.booleans(),
+)
 def test_episodes_are_recovered_from_any_clues(script, episodes, has_timeouts, has_next):
     lengths = np.array([length if fell else LIMIT for length, fell in episodes])
-    instant_falls = (lengths[1:] == 1).sum()  # too many are AntMaze's form: terminals in runs, which end no episode
-    assume(has_next or not has_timeouts or not instant_falls or 2 * instant_falls < sum(fell for _, fell in episodes))
     rows = np.arange(lengths.sum(), dtype=np.float32)[:, None]
     ends, terminals = np.zeros((2, len(rows), 1), np.float32)
-    ends[lengths.cumsum() - 1, 0], terminals[lengths.cumsum() - 1, 0] = 1, [fell for _, fell in episodes]
+    ends[lengths.cumsum() - 1, 0] = 1
+    terminals[lengths.cumsum() - 1, 0] = [fell for _, fell in episodes]
     arrays = {"observations": rows, "rewards": np.ones_like(rows), "terminals": terminals}
     arrays |= {"timeouts": ends - terminals} if has_timeouts else {}
     arrays |= {"next_observations": rows + 1 - ends / 2} if has_next else {}
-    found, returns = script.find_episodes(arrays, LIMIT)
-    assert found.tolist() == ends[:, 0].astype(bool).tolist()
+    found = script.episode_ends(arrays, None, LIMIT)
+    returns = script.episode_returns(arrays, found, LIMIT)[0]
+    assert found[:-1].tolist() == ends[:-1, 0].astype(bool).tolist()
     assert returns.tolist() == lengths.tolist()
 
 
-def test_actions_just_outside_are_clipped(runner, arrays):
-    arrays["actions"][3] = HIGH + 0.1
-    np.testing.assert_array_equal(runner.load(arrays).actions[3], HIGH)
+def test_one_step_episodes_are_episodes(runner):
+    rows = np.arange(140)
+    arrays = {
+        "observations": np.tile(rows[:, None], 3),
+        "actions": np.zeros((140, 2)),
+        "rewards": np.ones(140),
+    }
+    data = runner.load(
+        arrays | {"terminals": rows < 90, "timeouts": (rows >= 90) & (rows % 5 == 4)}
+    )
+    assert (len(data.returns), data.mean_return) == (100, pytest.approx(1.4))
+
+
+def test_the_datas_return_stops_at_the_step_limit(runner, arrays):
+    ones = {
+        "rewards": np.ones(300),
+        "terminals": np.zeros(300),
+        "timeouts": np.arange(300) % 50 == 49,
+    }
+    assert runner.load({key: x[:300] for key, x in arrays.items()} | ones).mean_return == LIMIT
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_the_next_action_never_comes_from_another_episode(runner, arrays, stored):
+    data = runner.load(arrays if stored else without(arrays, "next_observations"))
+    kept = ~arrays["timeouts"] | stored
+    goes_on = ~(arrays["terminals"] | arrays["timeouts"])
+    np.testing.assert_array_equal(data.has_next_action, goes_on[kept])
+    expected = np.where(goes_on[:, None], np.roll(arrays["actions"], -1, axis=0), arrays["actions"])
+    np.testing.assert_array_equal(data.next_actions, expected[kept])
+    shuffled = runner.load({key: x[::-1] for key, x in arrays.items()})
+    assert not shuffled.has_next_action.any()
+
+
+@pytest.mark.parametrize("clues", [["truncations", "next_obs"], ["episode_id"]])
+def test_unread_arrays_that_may_mark_episodes_are_refused_and_then_converted(
+    runner, arrays, tmp_path, clues
+):
+    ends = arrays["terminals"] | arrays["timeouts"]
+    renamed = {
+        "truncations": arrays["timeouts"],
+        "next_obs": arrays["next_observations"],
+        "episode_id": ends.cumsum() - ends,
+    }
+    write_hdf5(
+        runner.dataset,
+        without(arrays, "timeouts", "next_observations") | {key: renamed[key] for key in clues},
+    )
+    message = runner.refuse(env="")
+    assert all(word in message for word in [*clues, "tools/convert.py"])
+    convert.main([str(runner.dataset), "--output", str(tmp_path / "converted.hdf5")])
+    data = runner.script.load_data(runner.config(env="", dataset=tmp_path / "converted.hdf5"))
+    np.testing.assert_allclose(data.returns, true_returns(arrays), rtol=1e-5)
+
+
+def with_actions(arrays, draw):
+    return arrays | {
+        "actions": draw(np.random.default_rng(0), arrays["actions"].shape).astype(np.float32)
+    }
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda rng, size: rng.normal(0, 1, size), lambda rng, size: rng.uniform(-1.45, 1.45, size)],
+)
+def test_actions_logged_before_the_clip_are_clipped_and_their_share_is_said(
+    runner, arrays, draw, capsys
+):
+    arrays = with_actions(arrays, draw)
+    data = runner.load(arrays, env="Adjustable-v0", env_kwargs="{bound: 1}")
+    np.testing.assert_array_equal(data.actions, arrays["actions"].clip(-1, 1))
+    assert f"{(abs(arrays['actions']) > 1).mean():.0%} of the actions" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("bound", "is_real"), [(5, True), (1e6, False), (3e38, False)])
+def test_placeholder_bounds_count_as_none(runner, arrays, bound, is_real):
+    arrays = with_actions(arrays, lambda rng, size: rng.uniform(-1, 1, size))
+    data = runner.load(arrays, env="Adjustable-v0", env_kwargs=f"{{bound: {bound}}}")
+    np.testing.assert_array_equal(data.action_high, [5, 5] if is_real else arrays["actions"].max(0))
+
+
+def test_bounds_as_settings(runner, arrays):
+    data = runner.load(arrays, action_low=-5, action_high="6,7")
+    assert (data.action_low.tolist(), data.action_high.tolist()) == ([-5, -5], [6, 7])
+    assert "one finite number, or 2" in runner.refuse(action_low="1,2,3")
+    assert "must not be above" in runner.refuse(action_low=5)
+
+
+def test_choices_are_refused_and_whole_percents_are_not(runner, arrays):
+    choices = with_actions(arrays, lambda rng, size: rng.integers(3, size=size))
+    assert "set action_low" in runner.refuse(env="", dataset=write_hdf5(runner.dataset, choices))
+    assert runner.load(choices, env="", action_low=0, action_high=2).action_high.tolist() == [2, 2]
+    valve = with_actions(arrays, lambda rng, size: rng.integers(40, 46, size=size))
+    assert runner.load(valve, env="").action_low.tolist() == [40, 40]
 
 
 def test_without_an_environment_the_datas_range_bounds_the_actions(runner, arrays):
@@ -120,7 +233,9 @@ def test_without_an_environment_the_datas_range_bounds_the_actions(runner, array
 
 
 def test_boxes_of_any_shape(runner, arrays):
-    arrays = columns(arrays, "actions") | {key: arrays[key][..., None] for key in ("observations", "next_observations")}
+    arrays = columns(arrays, "actions") | {
+        key: arrays[key][..., None] for key in ("observations", "next_observations")
+    }
     outcome = result(runner.train(env="Matrices-v0", dataset=write_hdf5(runner.dataset, arrays)))
     assert (outcome["final_return"], outcome["final_score"]) == (LIMIT, None)
 
@@ -128,7 +243,10 @@ def test_boxes_of_any_shape(runner, arrays):
 def test_origin(runner, arrays):
     assert runner.load(arrays).origin == "not recorded"
     assert runner.load(arrays | {"metadata/origin": "größe 007"}).origin == "größe 007"
-    assert result(runner.train(env="DriftWithData-v0", dataset=""))["dataset_origin"] == "the task's own"
+    assert (
+        result(runner.train(env="DriftWithData-v0", dataset=""))["dataset_origin"]
+        == "the task's own"
+    )
 
 
 def changed(arrays, key, row, value):
@@ -141,18 +259,29 @@ DAMAGE = {
     "no array named actions": lambda a: without(a, "actions") | {"actions/left": a["actions"]},
     "no array named terminals": lambda a: a | {"terminals": False},
     "no array named timeouts": lambda a: a | {"timeouts": 1000},
-    "differ in length: observations 9, actions": lambda a: a | {"observations": a["observations"][:9]},
+    "observations and actions differ in length": lambda a: (
+        a | {"observations": a["observations"][:9]}
+    ),
     "no rows": lambda a: {key: value[:0] for key, value in a.items()},
     "observations has NaN or infinity in row 7": lambda a: changed(a, "observations", 7, np.nan),
     "rewards has NaN or infinity in row 11": lambda a: changed(a, "rewards", 11, -np.inf),
-    "terminals has NaN or infinity in row 2": lambda a: changed(typed(a, float, "terminals"), "terminals", 2, np.nan),
+    "terminals has NaN or infinity in row 2": lambda a: changed(
+        typed(a, float, "terminals"), "terminals", 2, np.nan
+    ),
     "rewards must hold numbers": lambda a: typed(a, "S8", "rewards"),
     "rewards has 2 columns, not 1": lambda a: a | {"rewards": a["actions"]},
     "next_observations has 2 columns, not 3": lambda a: a | {"next_observations": a["actions"]},
-    "actions have size 3, but Drift-v0's have 2": lambda a: a | {"actions": a["observations"]},
-    "observations have size 2": lambda a: a | {"observations": a["actions"], "next_observations": a["actions"]},
-    "actions has 30 in row 5, far outside [0, 4]": lambda a: changed(a, "actions", 5, 30),
-    "no row with a next state": lambda a: {k: v[:1] for k, v in without(a, "next_observations").items()},
+    "actions have size 3, not Drift-v0's 2": lambda a: a | {"actions": a["observations"]},
+    "observations have size 2": lambda a: (
+        a | {"observations": a["actions"], "next_observations": a["actions"]}
+    ),
+    "seems to be in other units": lambda a: a | {"actions": 57.3 * a["actions"]},
+    "last 600 rows are all zeros": lambda a: {
+        k: np.r_[v, np.zeros((600, *v.shape[1:]))] for k, v in a.items()
+    },
+    "no row with a next state": lambda a: {
+        k: v[:1] for k, v in without(a, "next_observations").items()
+    },
 }
 
 
@@ -171,24 +300,20 @@ def test_refused_files(runner, tmp_path):
     assert "not an HDF5 file" in runner.refuse()
 
 
-def test_arrays_too_large_for_memory_are_refused_unread(runner, arrays):
+def test_arrays_too_large_for_memory_are_refused(runner, arrays):
     with h5py.File(runner.dataset, "w") as file:
         for key, value in arrays.items():
             file.create_dataset(key, (10**12, *value.shape[1:]), value.dtype, chunks=True)
-    assert "GB of memory" in runner.refuse()
-
-
-@model_free
-def test_rewards_cannot_be_normalised_by_equal_returns(runner, arrays):
-    dataset = write_hdf5(runner.dataset, arrays | {"rewards": 0 * arrays["rewards"]})
-    assert "returns differ" in runner.refuse(dataset=dataset, normalize_reward=True)
+    message = runner.refuse()
+    assert "allocate" in message and runner.dataset.name in message
 
 
 def test_the_human_demonstrations(runner, reference_dir):
     path = reference_dir / "data/door_human_demos.hdf5"
     config = runner.config(env="door-human-v1", env_package="offline_tasks", dataset=path)
-    data = runner.script.load_data(config, runner.script.make_envs(config), torch.device("cpu"))
+    data = runner.script.load_data(config)
     assert (len(data.rewards), int(data.ends.sum()), len(data.returns)) == (6729 - 25, 25, 25)
     assert data.returns.mean() == pytest.approx(794, abs=1)
+    assert data.mean_return < 0.5 * data.returns.mean()  # the door opens late, after 200 steps
     door_angle = 28  # a reset would slam the open door shut
     assert (data.next_observations - data.observations)[:, door_angle].abs().max() < 0.2

@@ -44,7 +44,9 @@ def answer(body, length="true", midway=lambda: None):
 @pytest.fixture
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.answers, server.requests, server.url = {}, [], f"http://127.0.0.1:{server.server_port}"
+        server.answers = {}
+        server.requests = []
+        server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(download, "BASE_URL", f"{server.url}/base")
         monkeypatch.setattr(download, "MIRROR_URL", f"{server.url}/mirror")
         monkeypatch.delenv("D4RL_BASE_URL")
@@ -56,15 +58,25 @@ def server(monkeypatch):
 @pytest.fixture
 def body(tmp_path):
     rng = np.random.default_rng(0)
-    arrays = {"observations": rng.random((99, 11)), "actions": rng.random((99, 3)), "rewards": rng.random(99)}
+    arrays = {
+        "observations": rng.random((99, 11)),
+        "actions": rng.random((99, 3)),
+        "rewards": rng.random(99),
+    }
     arrays["observations"][:, :2] = 1.25, 0  # a hopper that stands
-    arrays |= {"terminals": np.arange(99) % 9 == 8, "infos/qpos": np.zeros((99, 6)), "metadata/algorithm": "SAC"}
+    arrays |= {
+        "terminals": np.arange(99) % 9 == 8,
+        "infos/qpos": np.zeros((99, 6)),
+        "metadata/algorithm": "SAC",
+    }
     return write_hdf5(tmp_path / "served.hdf5", arrays).read_bytes()
 
 
 @pytest.fixture
 def remote(body):
-    return download.RemoteFile("gym_mujoco_v2", NAME, hashlib.sha256(body).hexdigest(), confirmed=True)
+    return download.RemoteFile(
+        "gym_mujoco_v2", NAME, hashlib.sha256(body).hexdigest(), confirmed=True
+    )
 
 
 def cached(tmp_path):
@@ -90,7 +102,9 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_leaves_nothing_and_the_mirror_makes_up_for_it(server, remote, body, tmp_path, monkeypatch, fault):
+def test_a_fault_leaves_nothing_and_the_mirror_makes_up_for_it(
+    server, remote, body, tmp_path, monkeypatch, fault
+):
     server.answers[BASE] = FAULTS[fault](body)
     with monkeypatch.context() as patch, pytest.raises(download.DownloadError) as failure:
         patch.setattr(download, "TIMEOUT_SECONDS", 0.2 if fault == "timed out" else 30)
@@ -104,9 +118,14 @@ def test_a_fault_leaves_nothing_and_the_mirror_makes_up_for_it(server, remote, b
 
 def test_two_jobs_at_once_never_see_half_a_file(server, remote, body, tmp_path):
     midway = []
-    server.answers[BASE] = answer(body, midway=lambda: time.sleep(0.3) or midway.extend(cached(tmp_path)))
+    server.answers[BASE] = answer(
+        body, midway=lambda: time.sleep(0.3) or midway.extend(cached(tmp_path))
+    )
     with ThreadPoolExecutor(2) as jobs:
-        assert list(jobs.map(lambda _: download.fetch(remote).read_bytes(), range(2))) == [body, body]
+        assert list(jobs.map(lambda _: download.fetch(remote).read_bytes(), range(2))) == [
+            body,
+            body,
+        ]
     assert NAME not in midway
     assert server.requests == [BASE]
 
@@ -119,9 +138,16 @@ def test_the_variable_replaces_both_addresses(server, remote, monkeypatch):
 
 
 def test_a_script_trains_on_the_tasks_own_file(runner, server, remote, body, monkeypatch, capsys):
-    task = {"env": "hopper-medium-v2", "env_package": "offline_tasks", "dataset": "", "max_timesteps": 2}
+    task = {
+        "env": "hopper-medium-v2",
+        "env_package": "offline_tasks",
+        "dataset": "",
+        "max_timesteps": 2,
+    }
     task |= having(runner.script, healthy_low="", healthy_high="")
-    monkeypatch.setitem(TASKS, "hopper-medium-v2", dataclasses.replace(TASKS["hopper-medium-v2"], file=remote))
+    monkeypatch.setitem(
+        TASKS, "hopper-medium-v2", dataclasses.replace(TASKS["hopper-medium-v2"], file=remote)
+    )
     assert server.url + BASE in runner.refuse(**task)
     server.answers[BASE] = answer(body)
     assert result(runner.train(**task))["dataset_origin"] == "the task's own"

@@ -6,8 +6,16 @@ import signal
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, checkpoint, make_agent, model_based, params, random_arrays, refusal, write_hdf5
-from interruptions import Killed, before_call, exit_code, kill, wait_for
+from helpers import (
+    assert_same_run,
+    make_agent,
+    model_based,
+    params,
+    random_arrays,
+    refusal,
+    write_hdf5,
+)
+from interruptions import Killed, before_call, cut_short, exit_code, kill, wait_for
 from torch.nn import functional as F
 
 pytestmark = model_based
@@ -22,12 +30,15 @@ def linear_system(rows):
     inputs = rng.uniform(-1, 1, (rows, 3)).astype(np.float32)
     outputs = inputs @ EFFECT + NOISE * rng.standard_normal((rows, 3), np.float32)
     arrays = {"observations": inputs[:, :2], "actions": inputs[:, 2:], "rewards": outputs[:, 2]}
-    return arrays | {"next_observations": inputs[:, :2] + outputs[:, :2], "terminals": np.zeros(rows, bool)}
+    return arrays | {
+        "next_observations": inputs[:, :2] + outputs[:, :2],
+        "terminals": np.zeros(rows, bool),
+    }
 
 
 def make_fit(script, arrays, **settings):
     agent = make_agent(script, arrays, **settings)
-    return script.Fit(agent.config, agent.data, agent.model, seed=0)
+    return script.Fit(agent.config, agent.data, agent.model, 1.0)
 
 
 def make_pass(fit):
@@ -37,11 +48,17 @@ def make_pass(fit):
 
 
 def test_it_recovers_a_linear_system_and_disagrees_away_from_the_data(script):
-    settings = {"model_hidden_dim": 32, "model_batch_size": 128, "model_lr": 3e-3, "model_max_passes": 12}
+    settings = {
+        "model_hidden_dim": 32,
+        "model_batch_size": 128,
+        "model_lr": 3e-3,
+        "model_max_passes": 12,
+    }
     fit = make_fit(script, linear_system(6000), **settings)
     while not make_pass(fit):
         pass
-    model, inputs = fit.result(), torch.rand(500, 3, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    model = fit.result()
+    inputs = torch.rand(500, 3, generator=torch.Generator().manual_seed(0)) * 2 - 1
     mean, log_variance = model(inputs[:, :2], inputs[:, 2:])
     assert (mean - inputs @ torch.tensor(EFFECT)).square().mean((1, 2)).sqrt().max() < 0.04
     np.testing.assert_allclose((log_variance / 2).exp().mean(1), [NOISE] * 3, rtol=0.2)
@@ -60,9 +77,13 @@ def test_the_loss_equals_one_worked_out_member_by_member(script):
         for layer, decay in zip(layers, [2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4], strict=True):
             output = x @ layer.weight[i].T + layer.bias[i]
             x, expected = F.silu(output), expected + decay / 2 * layer.weight[i].square().sum()
-        log_variance = model.low + F.softplus(model.high - F.softplus(model.high - output[:, 6:]) - model.low)
+        log_variance = model.low + F.softplus(
+            model.high - F.softplus(model.high - output[:, 6:]) - model.low
+        )
         expected += (2 * F.gaussian_nll_loss(output[:, :6], targets[i], log_variance.exp())).mean()
-    torch.testing.assert_close(fit.loss(params(model), (states, actions), targets)[0], expected, rtol=1e-6, atol=0)
+    torch.testing.assert_close(
+        fit.loss(params(model), (states, actions), targets)[0], expected, rtol=1e-6, atol=0
+    )
 
 
 @pytest.mark.parametrize(("rows", "held"), [(5, 1), (1000, 200), (9000, 1000)])
@@ -78,7 +99,9 @@ def test_each_member_keeps_its_bootstrap_sample_and_reshuffles_it(script):
     first = fit.batches().transpose(0, 1).flatten(1)
     make_pass(fit)
     second = fit.batches().transpose(0, 1).flatten(1)
-    assert [len(rows.unique()) / 4000 for rows in first] == pytest.approx([1 - 1 / np.e] * 3, abs=0.02)
+    assert [len(rows.unique()) / 4000 for rows in first] == pytest.approx(
+        [1 - 1 / np.e] * 3, abs=0.02
+    )
     assert torch.equal(first.sort()[0], second.sort()[0])
     assert (first == second).float().mean() < 0.01
     assert not torch.equal(first[0].sort()[0], first[1].sort()[0])
@@ -87,18 +110,25 @@ def test_each_member_keeps_its_bootstrap_sample_and_reshuffles_it(script):
 def test_a_terminal_without_a_next_state_is_not_fitted(runner, arrays):
     del arrays["next_observations"]
     data = runner.load(arrays)
-    assert runner.script.known_transitions(data).tolist() == (~data.terminals).nonzero()[:, 0].tolist()
+    assert (
+        runner.script.known_transitions(data).tolist() == (~data.terminals).nonzero()[:, 0].tolist()
+    )
 
 
 def test_the_early_stop_restores_each_members_best_and_puts_the_elites_first(script):
     arrays = random_arrays() | {"rewards": np.zeros(200, np.float32)}
     fit = make_fit(
-        script, arrays | {"next_observations": arrays["observations"] + 1e-6}, model_patience=2, model_max_passes=9
+        script,
+        arrays | {"next_observations": arrays["observations"] + 1e-6},
+        model_patience=2,
+        model_max_passes=9,
     )
     output = fit.model.stack.output
     output.weight.zero_()
 
-    def end_pass(errors):  # every target is 0, so a member's error is the square of its constant prediction
+    def end_pass(
+        errors,
+    ):  # every target is 0, so a member's error is the square of its constant prediction
         output.bias.copy_(torch.tensor(errors).sqrt()[:, None])
         return fit.end_pass()
 
@@ -109,7 +139,9 @@ def test_the_early_stop_restores_each_members_best_and_puts_the_elites_first(scr
     assert model.stack.output.bias[:, 0].tolist() == [1, 2, 3]
 
 
-@pytest.mark.parametrize(("members", "given", "elites"), [(7, 0, 5), (50, 0, 35), (1, 0, 1), (7, 7, 7)])
+@pytest.mark.parametrize(
+    ("members", "given", "elites"), [(7, 0, 5), (50, 0, 35), (1, 0, 1), (7, 7, 7)]
+)
 def test_the_number_of_elites(script, members, given, elites):
     assert script.Dynamics(2, 1, script.Config(n_models=members, n_elites=given)).n_elites == elites
 
@@ -119,7 +151,9 @@ def entries(runner):
 
 
 def fresh_run(runner, tmp_path, **settings):
-    return runner.train(checkpoints_path=tmp_path / "fresh", model_cache=tmp_path / "fresh-models", **settings)
+    return runner.train(
+        checkpoints_path=tmp_path / "fresh", model_cache=tmp_path / "fresh-models", **settings
+    )
 
 
 def test_a_run_that_finds_its_model_ends_as_one_that_fits_it(runner, tmp_path, capsys):
@@ -131,42 +165,77 @@ def test_a_run_that_finds_its_model_ends_as_one_that_fits_it(runner, tmp_path, c
 
 
 def test_all_that_the_fit_depends_on_names_the_entry(runner, arrays):
-    changes = [{}, {"seed": 1}, {"model_seed": 2}, {"n_models": 2}, {"model_lr": 0.01}, {"model_max_passes": 1}]
+    changes = [
+        {},
+        {"seed": 1},
+        {"model_seed": 2},
+        {"n_models": 2},
+        {"model_lr": 0.01},
+        {"model_max_passes": 1},
+    ]
     arrays["rewards"][0] += 1
-    changes += [{"precision": "bf16"}, {"dataset": write_hdf5(runner.dataset.with_name("other.hdf5"), arrays)}]
+    changes += [
+        {"precision": "bf16"},
+        {"dataset": write_hdf5(runner.dataset.with_name("other.hdf5"), arrays)},
+    ]
     for settings in changes:
         with before_call(runner.script.Rollouts, "reset", 1, kill), pytest.raises(Killed):
             runner.train(**settings)
     assert len(entries(runner)) == len(changes)
 
 
+def test_an_entry_follows_the_values_of_the_settings_and_the_code_of_the_fit(runner):
+    def entry(**settings):
+        return runner.script.cache_entry(runner.config(**settings), "data", 1.0, "fp32")
+
+    first, faster = entry(), entry(model_lr=0.01)
+    runner.edit(("model_lr: float = 1e-3", "model_lr: float = 1e-2"))
+    assert (entry(), entry(model_lr=0.001)) == (faster, first)
+    runner.edit(
+        ("# each member's bootstrap sample", ""),
+        ("clamp(max=1)\n        target", "abs()\n        target")
+        if runner.script.ALGORITHM == "mopo"
+        else ("0.05 * (high", "0.06 * (high"),
+    )
+    assert entry() == faster
+    seen = {faster}
+    for edit in (
+        ("0.99 * model.errors", "0.9 * model.errors"),
+        ("2.5e-5", "0"),
+        ("0.9 * mean", "mean"),
+    ):
+        runner.edit(edit)
+        assert entry() not in seen
+        seen.add(entry())
+
+
 def test_a_run_needs_no_cache_once_it_has_a_checkpoint(runner, tmp_path):
-    with before_call(runner.script.Rollouts, "reset", 3, kill), pytest.raises(Killed):
-        runner.train()
+    cut_short(runner)
     entries(runner)[0].unlink()
     runner.train()
     assert entries(runner) == []
     assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path))
 
 
-SMALL_BATCHES = {"model_batch_size": 100}  # 4 steps a pass; the first call of `step` is the warm-up
+SMALL_BATCHES = {"model_batch_size": 100}  # 4 steps a pass
 
 
-@pytest.mark.parametrize("call", [3, 6, 8])
-def test_a_kill_during_the_fit(runner, tmp_path, monkeypatch, capsys, call):
-    monkeypatch.setattr(runner.script, "CHECKPOINT_SECONDS", 0)
+@pytest.mark.parametrize("call", [2, 5, 7])
+def test_a_kill_during_the_fit(runner, tmp_path, capsys, call):
     with before_call(runner.script.Fit, "step", call, kill), pytest.raises(Killed):
-        runner.train(**SMALL_BATCHES)
+        runner.train(checkpoint_seconds=0, **SMALL_BATCHES)
     runner.train(**SMALL_BATCHES)
-    assert f"Resuming the fit after step {call - 2}." in capsys.readouterr().out
+    assert f"Resuming the fit after step {call - 1}." in capsys.readouterr().out
     assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path, **SMALL_BATCHES))
 
 
-@pytest.mark.parametrize("call", [1, 3, 9])
+@pytest.mark.parametrize("call", [1, 4, 8])
 def test_a_signal_during_the_fit(runner, tmp_path, call):
-    with before_call(runner.script.Fit, "step", call, lambda fit: os.kill(os.getpid(), signal.SIGTERM)):
+    with before_call(
+        runner.script.Fit, "step", call, lambda fit: os.kill(os.getpid(), signal.SIGTERM)
+    ):
         assert exit_code(runner, **SMALL_BATCHES) == 128 + signal.SIGTERM
-    assert checkpoint(runner.folders()[0])["progress"]["step"] == 0
+    assert torch.load(entries(runner)[0])["step"] == call
     runner.train(**SMALL_BATCHES)
     assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path, **SMALL_BATCHES))
 
@@ -185,7 +254,9 @@ def test_two_jobs_at_once_fit_once(runner):
 DAMAGE = {
     "cut": lambda path: path.write_bytes(path.read_bytes()[:2000]),
     "foreign": lambda path: torch.save({"weights": torch.ones(2)}, path),
-    "half a model": lambda path: torch.save(torch.load(path) | {"state": {"high": torch.zeros(4)}}, path),
+    "half a model": lambda path: torch.save(
+        torch.load(path) | {"state": {"high": torch.zeros(4)}}, path
+    ),
 }
 
 
@@ -202,11 +273,15 @@ def test_a_damaged_entry_is_set_aside_and_refitted(runner, tmp_path, capsys, dam
 
 
 def test_refusals_come_before_the_fit(runner, arrays):
-    few = write_hdf5(runner.dataset.with_name("few.hdf5"), {key: value[:4] for key, value in arrays.items()})
+    few = write_hdf5(
+        runner.dataset.with_name("few.hdf5"), {key: value[:4] for key, value in arrays.items()}
+    )
     assert "n_elites must be between 0 and n_models" in runner.refuse(n_elites=4)
     assert "too few rows" in runner.refuse(dataset=few)
     assert "set healthy_low and healthy_high" in runner.refuse(healthy_low="", healthy_high="")
-    assert "healthy_high has 2 numbers, but an observation has 3" in runner.refuse(healthy_high="1,1")
+    assert "healthy_high has 2 numbers, but an observation has 3" in runner.refuse(
+        healthy_high="1,1"
+    )
     assert "not so in entry 1" in runner.refuse(healthy_low="-1,9,0")
     assert "not so in entry 2" in runner.refuse(healthy_low="-1,-9,nan")
     assert "of the data's states lie between" in runner.refuse(healthy_low="0.9,-9,-9")
@@ -214,7 +289,9 @@ def test_refusals_come_before_the_fit(runner, arrays):
 
 
 def test_a_cache_that_cannot_be_written(runner):
-    assert "cannot write to the model_cache" in refusal(runner.train, model_cache=runner.dataset / "models")
+    assert "cannot write to the model_cache" in refusal(
+        runner.train, model_cache=runner.dataset / "models"
+    )
 
 
 def test_a_fit_that_blows_up_stops_and_caches_nothing(runner):

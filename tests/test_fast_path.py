@@ -1,7 +1,7 @@
 """The compiled update and its CUDA graph do what the plain one does."""
 
 import copy
-from contextlib import ExitStack, nullcontext
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import pytest
@@ -10,6 +10,7 @@ from helpers import (
     assert_same_run,
     checkpoint,
     everything_on,
+    harness,
     having,
     make_agent,
     metrics,
@@ -41,7 +42,9 @@ def extras(script):
 def test_the_update_is_one_graph(script, extras):
     eager = make_agent(script, random_arrays(), **extras)
     traced, graphs = copy.deepcopy(eager), []
-    update = torch.compile(traced.update, fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    update = torch.compile(
+        traced.update, fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph
+    )
     for _ in range(2):
         draws = eager.draw()
         expected = eager.update(*draws, **everything_on(eager))
@@ -52,12 +55,15 @@ def test_the_update_is_one_graph(script, extras):
 def to_meta(*holders):
     """The meta device holds no values, so a read fails, and so does a tensor left on the CPU."""
     for holder in holders:
-        vars(holder).update({key: value.to("meta") for key, value in vars(holder).items() if torch.is_tensor(value)})
+        vars(holder).update(
+            {key: value.to("meta") for key, value in vars(holder).items() if torch.is_tensor(value)}
+        )
 
 
 def test_the_update_never_reads_back_to_the_host(script, extras):
     agent = make_agent(script, random_arrays(), **extras).to("meta")
     to_meta(agent.data, getattr(agent, "bootstrap", agent.data))
+    agent.device = "meta"
     logged = agent.update(*agent.draw(), **everything_on(agent))
     assert {(value.device.type, value.ndim) for value in logged.values()} == {("meta", 0)}
 
@@ -65,7 +71,7 @@ def test_the_update_never_reads_back_to_the_host(script, extras):
 @model_based
 def test_the_fits_and_the_rollouts_steps_work_in_place_and_never_read_back(script, extras):
     agent = make_agent(script, random_arrays(), **extras)
-    fit = script.Fit(agent.config, agent.data, agent.model, 0)
+    fit = script.Fit(agent.config, agent.data, agent.model, 1.0)
     rollouts = script.Rollouts(agent, torch.tensor([[-9.0] * 5, [9.0] * 5]))
 
     def addresses():
@@ -92,27 +98,28 @@ def test_the_update_changes_state_only_in_place(script):
     assert {key: value.data_ptr() for key, value in agent.state_dict().items()} == addresses
 
 
-def test_recording_a_graph_leaves_no_trace_on_training(runner, arrays, monkeypatch):
-    """With CUDA's calls mocked: the warm-up's real updates are undone, and later calls only replay."""
-    graph = mock.Mock()
+@harness
+def test_a_cuda_graph_makes_one_update_a_call(script, monkeypatch):
+    """With CUDA's calls mocked: three calls run, and the rest replay one recording."""
+    events = []
+
+    @contextmanager
+    def recording(graph, stream):
+        yield
+        events[-1] = "recorded"
+
+    graph = mock.Mock(replay=lambda: events.append("replayed"))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graph)
+    monkeypatch.setattr(torch.cuda, "graph", recording)
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     for name in "Stream", "current_stream":
         monkeypatch.setattr(torch.cuda, name, mock.Mock())
-    for name in "stream", "graph":
-        monkeypatch.setattr(torch.cuda, name, lambda *args, **kwargs: nullcontext())
-    config, data = runner.config(), runner.load(arrays)
-    agent = make_agent(runner.script, arrays)
-    with ExitStack() as cleanup:
-        run = runner.script.Run(config, data, agent, [], cleanup)
-        before = copy.deepcopy(run.snapshot())
-        with run.aside():
-            replay = runner.script.cuda_graph(lambda: agent.update(*agent.draw(), **everything_on(agent)))
-        assert "critic_loss" in replay()
-        graph.replay.assert_called_once()
-        for key in "agent", "rng":
-            torch.testing.assert_close(run.snapshot()[key], before[key], rtol=0, atol=0)
+    calls = script.cuda_graph(lambda: events.append("ran") or {"calls": len(events)})
+    assert [next(calls)["calls"] for _ in range(5)] == [1, 2, 3, 4, 4]
+    assert events == ["ran"] * 3 + ["recorded"] + ["replayed"] * 2
 
 
+@harness
 def test_without_a_compiler_it_says_so_and_runs_uncompiled(runner, monkeypatch, capsys, tmp_path):
     plain = runner.train(checkpoints_path=tmp_path / "plain")
     monkeypatch.setenv("CXX", "no-such-compiler")
@@ -120,41 +127,19 @@ def test_without_a_compiler_it_says_so_and_runs_uncompiled(runner, monkeypatch, 
     assert capsys.readouterr().err.count("no C++ compiler") == 1
 
 
-@pytest.mark.parametrize(
-    ("capabilities", "rounds", "expected"),
-    [
-        ({"avx512_bf16": True}, False, "bf16"),
-        ({"avx512_bf16": True}, True, "none"),
-        ({"avx512_bf16": True, "amx_bf16": True}, False, "none"),
-        ({}, False, "none"),
-    ],
-)
-def test_fp32_products_go_to_onednn_only_where_it_keeps_every_bit(script, monkeypatch, capabilities, rounds, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda x, identity: x.bfloat16().float() if rounds else x)
-    with ExitStack() as cleanup:
-        script.tune_cpu(cleanup)
-        assert torch.backends.mkldnn.matmul.fp32_precision == expected
-    assert torch.backends.mkldnn.matmul.fp32_precision == "none"
-
-
-@pytest.mark.parametrize("shape", [(1, 256, 14), (2, 256, 256), (5, 2000, 256)])
-def test_fp32_products_keep_their_accuracy_on_this_processor(script, shape):
-    generator = torch.Generator().manual_seed(0)
-    x, weights = (torch.randn(size, generator=generator) for size in (shape, (shape[0], shape[2], 256)))
-    with ExitStack() as cleanup:
-        script.tune_cpu(cleanup)
-        torch.testing.assert_close((x @ weights).double(), x.double() @ weights.double(), atol=2e-4, rtol=0)
-
-
 @pytest.mark.slow
 def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path, extras):
-    eager = runner.train(checkpoints_path=tmp_path / "eager", **extras, **having(runner.script, model_cache=tmp_path))
+    eager = runner.train(
+        checkpoints_path=tmp_path / "eager", **extras, **having(runner.script, model_cache=tmp_path)
+    )
     counters.clear()
-    compiled = runner.train(compile=True, **extras)
+    compiled = runner.train(compile=True, keep_policies=3, **extras)
     graphs = counters["stats"]["unique_graphs"]
-    assert 1 <= graphs <= 3  # with and without the update's delayed part; or the fit, the rollouts and the update
-    torch.testing.assert_close(checkpoint(compiled)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3)
+    # With and without the update's delayed part; or the fit, the rollouts and the update.
+    assert 1 <= graphs <= 3
+    torch.testing.assert_close(
+        checkpoint(compiled)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3
+    )
     for ours, expected in zip(metrics(compiled), metrics(eager), strict=True):
         torch.testing.assert_close(
             ours | {"steps_per_second": 0}, expected | {"steps_per_second": 0}, atol=1e-4, rtol=1e-3
@@ -166,9 +151,17 @@ def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path,
 @pytest.mark.slow
 @pytest.mark.parametrize("layer_norm", [False, True])
 def test_compiled_gradients_are_the_eager_ones_in_bf16_at_full_width(runner, tmp_path, layer_norm):
-    """Small layers get other kernels than these, one of which GCC 12 and 13 get wrong without -fno-dse."""
-    settings = {"precision": "bf16", "hidden_dim": 256, "batch_size": 256, "critic_layer_norm": layer_norm}
-    settings |= {"max_timesteps": 2} | having(runner.script, model_hidden_dim=200, gru_dim=128, context_dim=16)
+    """Small layers get other kernels than these, one of which GCC 12 and 13 get wrong without
+    -fno-dse."""
+    settings = {
+        "precision": "bf16",
+        "hidden_dim": 256,
+        "batch_size": 256,
+        "critic_layer_norm": layer_norm,
+    }
+    settings |= {"max_timesteps": 2} | having(
+        runner.script, model_hidden_dim=200, gru_dim=128, context_dim=16
+    )
     eager = checkpoint(runner.train(checkpoints_path=tmp_path / "eager", **settings))["agent"]
     compiled = checkpoint(runner.train(compile=True, **settings))["agent"]
     gradients = [key for key in eager if "adam.means" in key]  # Adam's first averages
@@ -178,6 +171,7 @@ def test_compiled_gradients_are_the_eager_ones_in_bf16_at_full_width(runner, tmp
 
 
 @pytest.mark.parametrize("gcc", [True, False])
+@harness
 def test_only_gcc_is_told_to_keep_its_stores(runner, monkeypatch, gcc):
     def compile_by_noting_the_flags(function, options, **_):
         with torch._inductor.config.patch(options):
@@ -188,26 +182,39 @@ def test_only_gcc_is_told_to_keep_its_stores(runner, monkeypatch, gcc):
     monkeypatch.setattr(cpp_builder, "is_gcc", lambda: gcc)
     monkeypatch.setattr(torch, "compile", compile_by_noting_the_flags)
     runner.train(compile=True, max_timesteps=1)
-    assert {flag for flag in flags if "contract" in flag} == {"ffp-contract=off" + " -fno-dse" * gcc}
+    assert {flag for flag in flags if "contract" in flag} == {
+        "ffp-contract=off" + " -fno-dse" * gcc
+    }
 
 
 @needs_gpu
 @pytest.mark.gpu
 @pytest.mark.slow
 def test_graph_replay_equals_eager(runner, tmp_path, extras):
-    """Equal weights need fresh rows and noise in each replay, and a bootstrap redraw that the graph sees."""
+    """Equal weights need fresh rows and noise in each replay, and a bootstrap redraw that the graph
+    sees."""
     settings = extras | {"device": "cuda"}
-    eager = runner.train(checkpoints_path=tmp_path / "eager", **settings, **having(runner.script, model_cache=tmp_path))
+    eager = runner.train(
+        checkpoints_path=tmp_path / "eager",
+        **settings,
+        **having(runner.script, model_cache=tmp_path),
+    )
     replayed = runner.train(compile=True, **settings)
-    torch.testing.assert_close(checkpoint(replayed)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(
+        checkpoint(replayed)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3
+    )
 
 
 @needs_gpu
 @pytest.mark.gpu
 @pytest.mark.slow
 def test_a_gpu_run_continues_on_a_gpu_and_on_a_cpu(runner):
-    settings = {"device": "cuda", "compile": True, "precision": "auto"} | having(runner.script, policy_lr_decay=False)
+    settings = {"device": "cuda", "compile": True, "precision": "auto"} | having(
+        runner.script, policy_lr_decay=False
+    )
     whole, half = runner.train(max_timesteps=24, **settings), runner.train(**settings)
     continued = runner.train(load_model=half, **settings)
-    torch.testing.assert_close(checkpoint(continued)["agent"], checkpoint(whole)["agent"], atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(
+        checkpoint(continued)["agent"], checkpoint(whole)["agent"], atol=1e-4, rtol=1e-3
+    )
     assert result(runner.train(load_model=half))["steps"] == 24

@@ -45,8 +45,12 @@ blocks:
   - settings: {n_critics: null}
   - {seeds: 9, configs: hopper_medium, settings: {tau: 0.2}}
 """
-    found = [(config.seed, config.env[0], config.n_critics, config.tau) for config in configs(grid, text)]
-    assert found == [(seed, env, n, 0.1) for seed in (3, 4) for env in "hw" for n in (2, 5)] + [(9, "h", 5, 0.2)]
+    found = [
+        (config.seed, config.env[0], config.n_critics, config.tau) for config in configs(grid, text)
+    ]
+    assert found == [(seed, env, n, 0.1) for seed in (3, 4) for env in "hw" for n in (2, 5)] + [
+        (9, "h", 5, 0.2)
+    ]
 
 
 def test_values_mean_what_they_do_in_a_config_and_flags_win(grid):
@@ -62,15 +66,32 @@ settings:
   tau: 0.1
 """
     (config,) = configs(grid, codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(), "--tau", "0.2")
-    assert (config.name, config.group, config.max_timesteps, config.tau) == ("007", "--no", 10**6, 0.2)
+    assert (config.name, config.group, config.max_timesteps, config.tau) == (
+        "007",
+        "--no",
+        10**6,
+        0.2,
+    )
     assert (config.healthy_low, config.healthy_high) == ([-float("inf"), 0], [1, 2])
     assert (config.penalty_coef, config.n_models) == (5, 5)
+
+
+def test_env_kwargs_are_one_value_and_a_list_of_them_multiplies(grid):
+    text = (
+        GOOD
+        + "blocks:\n- settings: {env_kwargs: {g: 1e-3, a: '7'}}\n"
+        + "- settings: {env_kwargs: [{g: 1}, {g: 2}]}"
+    )
+    found = [config.env_kwargs for config in configs(grid, text)]
+    assert found == [{"g": 0.001, "a": "7"}, {"g": 1}, {"g": 2}]
 
 
 def test_the_users_files_come_before_the_shipped_ones(grid):
     (folder := grid.parent / "study").mkdir()
     (folder / "hopper_medium.yaml").write_text("env: Mine-v0")
-    (folder / "mine.py").write_text((ROOT / "algorithms/td3_bc.py").read_text().replace("= 2.5 ", "= 7.5 "))
+    (folder / "mine.py").write_text(
+        (ROOT / "algorithms/td3_bc.py").read_text().replace("= 2.5 ", "= 7.5 ")
+    )
     (config,) = configs(folder / "grid.yaml", "scripts: mine\nconfigs: hopper_medium")
     assert (config.env, config.alpha) == ("Mine-v0", 7.5)
 
@@ -81,7 +102,10 @@ GOOD = "scripts: td3_bc\nconfigs: hopper_medium\n"
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("scripts: [td3_bc, td3bc]\nconfigs: hopper_medium", "no script td3bc; did you mean td3_bc?"),
+        (
+            "scripts: [td3_bc, td3bc]\nconfigs: hopper_medium",
+            "no script td3bc; did you mean td3_bc?",
+        ),
         ("scripts: td3_bc\nconfigs: [hopper_medium, hoper_medium]", "did you mean hopper_medium?"),
         (GOOD + "settings: {taux: 1}", "td3_bc has no setting taux; did you mean tau?"),
         (GOOD + "settings: {tau: [0.1, 7]}", "tau must be between 0 and 1"),

@@ -28,9 +28,21 @@ def started(monkeypatch):
 
 def test_a_script_gets_the_users_config_or_else_the_shipped_one(started, tmp_path):
     (tmp_path / "door_human.yaml").touch()
-    words = "--config", "configs/hopper_medium.yaml", "--config_path=door_human", "--name", "hopper_medium"
+    words = (
+        "--config",
+        "configs/hopper_medium.yaml",
+        "--config_path=door_human",
+        "--name",
+        "hopper_medium",
+    )
     script, config = str(ROOT / "algorithms/cql.py"), str(ROOT / "configs/hopper_medium.yaml")
-    assert started("cql", *words) == [script, "--config", config, "--config_path=door_human.yaml", *words[-2:]]
+    assert started("cql", *words) == [
+        script,
+        "--config",
+        config,
+        "--config_path=door_human.yaml",
+        *words[-2:],
+    ]
     assert started("report", "runs") == [str(ROOT / "tools/report.py"), "runs"]
     assert "did you mean sweep?" in refusal(started, "swep")
     assert "did you mean pen_human?" in refusal(started, "cql", "--config", "penhuman.yaml")

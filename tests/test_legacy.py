@@ -1,4 +1,5 @@
-"""offline_tasks.legacy, against a small imitation of gym and d4rl: the real ones need another environment."""
+"""offline_tasks.legacy, against a small imitation of gym and d4rl: the real ones need another
+environment."""
 
 import importlib
 import sys
@@ -19,7 +20,9 @@ class OldEnv:
     def __init__(self, name):
         self.unwrapped, self.drift = self, gymnasium.make("Drift-v0")
         self.observation_space = self.drift.observation_space
-        self.action_space = gymnasium.spaces.Discrete(2) if "minigrid" in name else self.drift.action_space
+        self.action_space = (
+            gymnasium.spaces.Discrete(2) if "minigrid" in name else self.drift.action_space
+        )
 
     def seed(self, seed):
         self.drift.reset(seed=seed)
@@ -57,11 +60,16 @@ def old_stack(monkeypatch):
         "minigrid-v0": "d4rl.e:f",
         "Old-v0": "gym:g",
     }
-    specs = [SimpleNamespace(id=name, entry_point=entry, max_episode_steps=20) for name, entry in names.items()]
+    specs = [
+        SimpleNamespace(id=name, entry_point=entry, max_episode_steps=20)
+        for name, entry in names.items()
+    ]
     for name in "gym", "d4rl", "mujoco_py", "mjrl":
         monkeypatch.setitem(sys.modules, name, ModuleType(name))
     registry = SimpleNamespace(all=lambda: specs)
-    vars(sys.modules["gym"]).update(make=OldEnv, spaces=gymnasium.spaces, envs=SimpleNamespace(registry=registry))
+    vars(sys.modules["gym"]).update(
+        make=OldEnv, spaces=gymnasium.spaces, envs=SimpleNamespace(registry=registry)
+    )
 
 
 def test_it_replaces_the_plug_ins_tasks(old_stack):
@@ -82,11 +90,15 @@ def test_seeds_falls_and_timeouts(old_stack, push, endings):
 
 
 def test_a_script_takes_simulator_data_and_score_from_d4rl(old_stack, runner):
-    outcome = result(runner.train(env="maze2d-umaze-v1", env_package="offline_tasks.legacy", dataset=""))
+    outcome = result(
+        runner.train(env="maze2d-umaze-v1", env_package="offline_tasks.legacy", dataset="")
+    )
     assert outcome["final_score"] == pytest.approx(outcome["final_return"] / 10)
     assert outcome["dataset_origin"] == "the task's own"
 
 
 def test_without_the_old_stack_the_message_says_how_to_install_it(runner, monkeypatch):
     monkeypatch.setitem(sys.modules, "gym", None)
-    assert "requirements-legacy.txt" in runner.refuse(env="maze2d-umaze-v1", env_package="offline_tasks.legacy")
+    assert "requirements-legacy.txt" in runner.refuse(
+        env="maze2d-umaze-v1", env_package="offline_tasks.legacy"
+    )

@@ -8,7 +8,18 @@ import moba
 import numpy as np
 import pytest
 import torch
-from helpers import fixed_model, flags, make_agent, params, random_arrays, result, roll_out, sequences, write_hdf5
+from helpers import (
+    fixed_model,
+    flags,
+    make_agent,
+    params,
+    random_arrays,
+    result,
+    roll_out,
+    sequences,
+    tiny,
+    write_hdf5,
+)
 from torch.func import grad
 
 
@@ -27,12 +38,15 @@ def test_the_gru_is_torchs():
     gru, reference = moba.GRU(7, 6), torch.nn.GRU(7, 6, batch_first=True)
     reference.load_state_dict({f"{key}_l0": value for key, value in gru.state_dict().items()})
     hidden, inputs = torch.randn(3, 6), torch.randn(3, 9, 7)
-    torch.testing.assert_close(gru.unroll(hidden, inputs[..., :5], inputs[..., 5:]), reference(inputs, hidden[None])[0])
+    torch.testing.assert_close(
+        gru.unroll(hidden, inputs[..., :5], inputs[..., 5:]), reference(inputs, hidden[None])[0]
+    )
 
 
 def test_a_rows_hidden_states_come_from_its_own_episode_alone(agent):
     for rows in episodes(agent):
-        states, actions = agent.state_scaler(agent.data.observations[rows]), agent.data.actions[rows]
+        states = agent.state_scaler(agent.data.observations[rows])
+        actions = agent.data.actions[rows]
         for which, gru in enumerate([agent.actor.gru, agent.critics.gru]):
             hidden, previous = torch.zeros(6), torch.zeros(2)
             for row, state, action in zip(rows, states, actions, strict=True):
@@ -44,10 +58,14 @@ def test_no_window_crosses_an_episodes_end(agent):
     assert agent.data.terminals.any() and (agent.data.ends & ~agent.data.terminals).any()
     for rows in episodes(agent):
         batch = agent.batch(rows)
-        assert batch.valid.tolist() == [[float(row + i <= rows[-1]) for i in range(4)] for row in rows]
+        assert batch.valid.tolist() == [
+            [float(row + i <= rows[-1]) for i in range(4)] for row in rows
+        ]
         assert not batch.actions[0, 0].any()
         torch.testing.assert_close(batch.actions[1:, 0], agent.data.actions[rows[:-1]])
-        torch.testing.assert_close(batch.states[-1, 1], agent.state_scaler(agent.data.next_observations[rows[-1]]))
+        torch.testing.assert_close(
+            batch.states[-1, 1], agent.state_scaler(agent.data.next_observations[rows[-1]])
+        )
 
 
 def test_shuffled_rows_have_no_history(tmp_path, capsys):
@@ -57,7 +75,7 @@ def test_shuffled_rows_have_no_history(tmp_path, capsys):
     assert not agent.history.hidden.any()
     assert agent.batch(torch.arange(200)).valid.sum(1).unique().tolist() == [1]
     settings = {"dataset": write_hdf5(tmp_path / "rows.hdf5", arrays), "checkpoints_path": tmp_path}
-    moba.main(flags(vars(agent.config) | settings | {"model_cache": tmp_path, "max_timesteps": 1}))
+    moba.main(flags(tiny(moba) | settings | {"model_cache": tmp_path, "max_timesteps": 1}))
     assert "the data has little history" in capsys.readouterr().err
 
 
@@ -76,10 +94,13 @@ def test_a_rollout_carries_on_from_its_start_rows_history():
     agent = make_agent(moba, sequences(), rollout_length=6, rollout_batch_size=20)
     agent.history.refresh_if_due(agent, 1)
     fixed_model(agent, means=[1, 2, 3])
-    batch = moba.Batch(*(column.unflatten(0, (20, 3)) for column in roll_out(moba, agent)[0]))  # 3 windows each
+    # 3 windows each.
+    batch = moba.Batch(*(column.unflatten(0, (20, 3)) for column in roll_out(moba, agent)[0]))
     rows = (batch.states[:, 0, 0, None] == agent.data.observations).all(-1).nonzero()[:, 1]
     start = agent.batch(rows)
-    assert torch.equal(batch.hidden[:, 0], start.hidden) and torch.equal(batch.actions[:, 0, 0], start.actions[:, 0])
+    assert torch.equal(batch.hidden[:, 0], start.hidden) and torch.equal(
+        batch.actions[:, 0, 0], start.actions[:, 0]
+    )
     assert torch.equal(batch.states[:, 1:, 0], batch.states[:, :-1, -1])
     assert torch.equal(batch.actions[:, 1:, 0], batch.actions[:, :-1, -1])
     states, actions = batch.states[:, :, :-1].flatten(1, 2), batch.actions[:, :, :-1].flatten(1, 2)
@@ -113,13 +134,18 @@ def test_each_gru_learns_from_its_own_loss_alone(agent, still, moving):
     (agent.actor_adam if still == "actor" else agent.critic_adam).lr.zero_()
     agent.update(*agent.draw())
     for name, changes in (still, False), (moving, True):
-        pairs = zip(getattr(agent, name).gru.parameters(), getattr(before, name).gru.parameters(), strict=True)
+        pairs = zip(
+            getattr(agent, name).gru.parameters(),
+            getattr(before, name).gru.parameters(),
+            strict=True,
+        )
         assert [not torch.equal(*pair) for pair in pairs] == [changes] * 4
 
 
 def test_in_bf16_the_gru_rounds_its_product_but_not_its_state():
     torch.manual_seed(0)
-    gru, inputs = moba.GRU(7, 32), (torch.zeros(4, 32), torch.randn(4, 1000, 5), torch.randn(4, 1000, 2))
+    gru = moba.GRU(7, 32)
+    inputs = (torch.zeros(4, 32), torch.randn(4, 1000, 5), torch.randn(4, 1000, 2))
     exact = gru.unroll(*inputs)
     moba.set_precision(gru, "bf16")
     rounded = gru.unroll(*inputs)
@@ -139,7 +165,9 @@ def test_the_stepwise_windowed_and_exported_policies_agree(agent):
             action, memory = act(step, memory)
             actions.append(action)
         played.append(torch.stack(actions, dim=1))
-    windowed = agent.actor(torch.zeros(3, 6), agent.state_scaler(observations), played[0][:, :-1])[0].tanh()
+    windowed = agent.actor(torch.zeros(3, 6), agent.state_scaler(observations), played[0][:, :-1])[
+        0
+    ].tanh()
     torch.testing.assert_close(played[1], played[0])
     torch.testing.assert_close(windowed, played[0][:, 1:])
     assert (policy(observations[:, -1], torch.zeros(3, 8))[0] - played[0][:, -1]).abs().max() > 0.01
@@ -147,7 +175,8 @@ def test_the_stepwise_windowed_and_exported_policies_agree(agent):
 
 @pytest.mark.slow
 def test_memory_pays_where_only_history_tells_the_dynamics(tmp_path, monkeypatch):
-    """Each episode of the data has one of two hidden wirings, and so does each rollout: one elite stands for each."""
+    """Each episode of the data has one of two hidden wirings, and so does each rollout: one elite
+    stands for each."""
 
     def wirings(model, states, actions):
         moves = torch.tensor([0.5, -0.5]).view(2, 1, 1) * actions
@@ -158,10 +187,33 @@ def test_memory_pays_where_only_history_tells_the_dynamics(tmp_path, monkeypatch
     monkeypatch.setattr(moba, "fit_model", lambda run: None)
     task, dataset = ["--env", "HiddenWiring-v0"], str(tmp_path / "random.hdf5")
     collect.main([*task, "--steps", "3000", "--output", dataset])
-    settings = {"dataset": dataset, "checkpoints_path": tmp_path / "runs", "max_timesteps": 3000, "eval_freq": 3000}
-    settings |= {"n_models": 2, "n_elites": 2, "rollout_freq": 100, "rollout_batch_size": 200, "rollout_length": 10}
-    settings |= {"hidden_dim": 64, "gru_dim": 32, "batch_size": 64, "window_length": 5, "history_refresh_epochs": 1}
-    settings |= {"discount": 0.8, "tau": 0.05, "policy_lr": 3e-3, "qf_lr": 3e-3, "temperature_lr": 3e-3}
+    settings = {
+        "dataset": dataset,
+        "checkpoints_path": tmp_path / "runs",
+        "max_timesteps": 3000,
+        "eval_freq": 3000,
+    }
+    settings |= {
+        "n_models": 2,
+        "n_elites": 2,
+        "rollout_freq": 100,
+        "rollout_batch_size": 200,
+        "rollout_length": 10,
+    }
+    settings |= {
+        "hidden_dim": 64,
+        "gru_dim": 32,
+        "batch_size": 64,
+        "window_length": 5,
+        "history_refresh_epochs": 1,
+    }
+    settings |= {
+        "discount": 0.8,
+        "tau": 0.05,
+        "policy_lr": 3e-3,
+        "qf_lr": 3e-3,
+        "temperature_lr": 3e-3,
+    }
     torch.compiler.reset()
     moba.main([*task, *flags(settings)])
     (folder,) = (tmp_path / "runs").iterdir()
@@ -172,8 +224,12 @@ def test_memory_pays_where_only_history_tells_the_dynamics(tmp_path, monkeypatch
             return exported(observations, kept * memory)
 
         policy.memory_size, config = 33, moba.Config(env="HiddenWiring-v0", n_episodes=200)
-        return moba.evaluate(policy, moba.make_envs(config), config)
+        return moba.evaluate(policy, config)["eval_return"]
 
-    returns = {"memory": mean_return(1), "cleared": mean_return(0), "data": result(folder)["dataset_return"]}
+    returns = {
+        "memory": mean_return(1),
+        "cleared": mean_return(0),
+        "data": result(folder)["dataset_return"],
+    }
     print(returns)
     assert returns["memory"] > max(returns["cleared"], returns["data"]) / 2  # returns are negative

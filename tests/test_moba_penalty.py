@@ -15,12 +15,16 @@ MEANS, VARIANCES = torch.tensor([0.5, -0.5]).view(2, 1, 1).expand(2, 1, 6), torc
 
 
 def terms(log_std=0.0, mean=MEANS, **settings):
-    found = moba.adaptive_weight(moba.Config(**settings), torch.full((1, 3), log_std), mean, VARIANCES)
+    found = moba.adaptive_weight(
+        moba.Config(**settings), torch.full((1, 3), log_std), mean, VARIANCES
+    )
     return {key: value.item() for key, value in found.items()}
 
 
 def test_epsilon_runs_from_1_to_0_with_the_entropy():
-    assert [terms(log_std)["epsilon"] for log_std in (-5.0, 0.0, 2.0)] == pytest.approx([1, 2 / 7, 0])
+    assert [terms(log_std)["epsilon"] for log_std in (-5.0, 0.0, 2.0)] == pytest.approx(
+        [1, 2 / 7, 0]
+    )
 
 
 def test_omega_is_rho_up_to_1():
@@ -43,8 +47,9 @@ def test_omega_is_rho_up_to_1():
 def test_lambda_and_the_stored_reward(settings, weight):
     assert terms(**settings)["lambda"] == pytest.approx(weight)
     agent = make_agent(moba, sequences(), n_elites=2, penalty_coef=3, rollout_length=1, **settings)
-    agent.reward_range = -99, 99
-    fixed_model(agent, means=[0.5, -0.5, 40], variances=[1, 1, 1])  # the third is no elite, so rho leaves it out
+    agent.data_reward_range = torch.tensor([-99.0, 99])
+    # The third is no elite, so rho leaves it out.
+    fixed_model(agent, means=[0.5, -0.5, 40], variances=[1, 1, 1])
     fix_output(agent.actor.head.mlp, [0.0] * 4)
     rollouts = moba.Rollouts(agent, torch.tensor([[-math.inf] * 5, [math.inf] * 5]))
     rollouts.reset()
@@ -71,16 +76,24 @@ def test_lambda_stays_between_0_and_1(log_std, outputs, penalty, fix_epsilon, fi
 def test_the_penaltys_context_changes_epsilon_and_no_action():
     seen = {}
     for context in "learned", "noisy", "random":
-        agent = make_agent(moba, sequences(), penalty_context=context, rollout_batch_size=2000, rollout_length=1)
+        agent = make_agent(
+            moba, sequences(), penalty_context=context, rollout_batch_size=2000, rollout_length=1
+        )
         inputs = []
-        agent.actor.head.mlp.register_forward_hook(lambda mlp, x, y, inputs=inputs: inputs.append(x[0]))
+        agent.actor.head.mlp.register_forward_hook(
+            lambda mlp, x, y, inputs=inputs: inputs.append(x[0])
+        )
         seen[context] = *roll_out(moba, agent), inputs[-1]
     learned, noisy, random = seen.values()
     for batch, metrics, _ in noisy, random:
-        assert torch.equal(batch.actions, learned[0].actions) and torch.equal(batch.states, learned[0].states)
+        assert torch.equal(batch.actions, learned[0].actions) and torch.equal(
+            batch.states, learned[0].states
+        )
         assert metrics["rollout_epsilon"] != learned[1]["rollout_epsilon"]
     assert (noisy[2] - learned[2]).std().item() == pytest.approx(0.5, rel=0.03)
-    np.testing.assert_allclose(np.quantile(random[2], [0, 0.25, 0.5, 0.75, 1]), [-1, -0.5, 0, 0.5, 1], atol=0.04)
+    np.testing.assert_allclose(
+        np.quantile(random[2], [0, 0.25, 0.5, 0.75, 1]), [-1, -0.5, 0, 0.5, 1], atol=0.04
+    )
 
 
 def test_metrics_by_step_average_the_rollouts_that_got_there():
@@ -103,7 +116,9 @@ def test_states_rewards_and_u_are_clipped_after_the_test_for_a_fall():
     assert batch.states[0, 1].tolist() == pytest.approx([100, 1050, 100, 100, 100], rel=1e-3)
     assert (metrics["rollout_u"], metrics["rollout_rewards"]) == (20, data["rewards"].max())
     fixed_model(agent, means=[-5000] * 3)
-    assert roll_out(moba, agent)[1]["rollout_rewards"].item() == pytest.approx(data["rewards"].min() - 40)
+    assert roll_out(moba, agent)[1]["rollout_rewards"].item() == pytest.approx(
+        data["rewards"].min() - 40
+    )
 
 
 def test_an_entry_that_the_bounds_leave_open_is_not_clipped():

@@ -16,7 +16,9 @@ TASK, NAME = "neorl-hopper-low-v3", "Hopper-v3-low-1000-train-noise.npz"
 
 @pytest.mark.parametrize(("robot", "size"), [("hopper", 12), ("halfcheetah", 18), ("walker2d", 18)])
 def test_a_robot_is_d4rls_with_its_x_position_in_front(robot, size):
-    env, d4rl = (gym.make(name).unwrapped for name in (f"neorl-{robot}-high-v3", f"{robot}-medium-v2"))
+    env, d4rl = (
+        gym.make(name).unwrapped for name in (f"neorl-{robot}-high-v3", f"{robot}-medium-v2")
+    )
     (low, high), endings = env.healthy_bounds, []
     assert (env.observation_space.shape, low[0], high[0]) == ((size,), -np.inf, np.inf)
     for simulator in env, d4rl:
@@ -38,7 +40,9 @@ def test_the_addresses_and_sums_are_neorls(reference_dir, monkeypatch):
     monkeypatch.delenv("NEORL_BASE_URL")
     listed = json.loads((reference_dir / "data/neorl_files.json").read_text())
     files = [task.file for name, task in TASKS.items() if name.startswith("neorl")]
-    assert {file.name: {"url": file.addresses()[0], "md5": file.checksum} for file in files} == listed
+    assert {
+        file.name: {"url": file.addresses()[0], "md5": file.checksum} for file in files
+    } == listed
 
 
 @pytest.fixture
@@ -49,7 +53,12 @@ def served(tmp_path, monkeypatch):
     states[:, 0], states[:, 1] = 50 * np.arange(31), 1.25
     following, done = states[1:].copy(), np.zeros((30, 1))
     following[9, 1], done[[9, 19]] = 0.5, 1
-    arrays = {"obs": states[:-1], "next_obs": following, "action": np.zeros((30, 3)), "reward": np.ones((30, 1))}
+    arrays = {
+        "obs": states[:-1],
+        "next_obs": following,
+        "action": np.zeros((30, 3)),
+        "reward": np.ones((30, 1)),
+    }
     (tmp_path / "server/Hopper-v3").mkdir(parents=True)
     np.savez(tmp_path / "server/Hopper-v3" / NAME, **arrays, done=done, index=[0, 10, 20, 25])
     return tmp_path / "server/Hopper-v3" / NAME
@@ -75,7 +84,9 @@ def test_a_cut_download_leaves_nothing(served, tmp_path):
 def test_converting_a_file_needs_its_task(served, tmp_path):
     flags = [str(served), "--output", str(tmp_path / "out.hdf5")]
     assert "needs its task" in refusal(convert.main, flags)
-    assert "size 12, but the task's have 18" in refusal(convert.main, [*flags, "--env", "neorl-walker2d-low-v3"])
+    assert "size 12, but the task's have 18" in refusal(
+        convert.main, [*flags, "--env", "neorl-walker2d-low-v3"]
+    )
     convert.main([*flags, "--env", TASK])
     with h5py.File(tmp_path / "out.hdf5") as file:
         assert_endings(file)
@@ -83,5 +94,11 @@ def test_converting_a_file_needs_its_task(served, tmp_path):
 
 @model_based
 def test_a_script_trains_on_the_task(served, runner):
-    task = {"env": TASK, "env_package": "offline_tasks", "dataset": "", "healthy_low": "", "healthy_high": ""}
+    task = {
+        "env": TASK,
+        "env_package": "offline_tasks",
+        "dataset": "",
+        "healthy_low": "",
+        "healthy_high": "",
+    }
     assert result(runner.train(**task, max_timesteps=2))["dataset_return"] == 7.5

@@ -41,7 +41,9 @@ def test_names_stay_text_and_unfinished_runs_are_listed(tmp_path, capsys):
 
 def test_refused_curves(tmp_path):
     folder, output = write_run(tmp_path, 1), tmp_path / "curves.png"
-    assert "did you mean q_mean?" in refusal(draw, "curves", tmp_path, "--metric", "qmean", "--output", output)
+    assert "did you mean q_mean?" in refusal(
+        draw, "curves", tmp_path, "--metric", "qmean", "--output", output
+    )
     (folder / "metrics.jsonl").write_text('{"step": 1')
     assert "metrics.jsonl is damaged" in refusal(draw, "curves", tmp_path, "--output", output)
     assert not output.exists()
@@ -51,7 +53,9 @@ def test_refused_curves(tmp_path):
 def test_the_cure_figure_shows_the_runs_own_u_and_alpha(runner, tmp_path):
     folder = runner.train()
     before, rebuilt = contents(folder), probes.rebuild(read_run(folder), "", None)
-    torch.testing.assert_close(rebuilt.agent.state_dict(), checkpoint(folder)["agent"], rtol=0, atol=0)
+    torch.testing.assert_close(
+        rebuilt.agent.state_dict(), checkpoint(folder)["agent"], rtol=0, atol=0
+    )
 
     observations, u, alpha = probes.conservatism(rebuilt, 10**6, 0)
     agent, rows = rebuilt.agent, torch.arange(len(observations))
@@ -61,7 +65,9 @@ def test_the_cure_figure_shows_the_runs_own_u_and_alpha(runner, tmp_path):
     batch = agent.batch(rows)
     in_training = loss(dict(agent.actor.named_parameters()), batch, *inputs)[1]["u"]
     np.testing.assert_allclose(np.sort(u), in_training.sort().values, atol=1e-5)
-    np.testing.assert_allclose(np.sort(alpha), agent.coefficient(batch.states, in_training).sort().values, atol=1e-3)
+    np.testing.assert_allclose(
+        np.sort(alpha), agent.coefficient(batch.states, in_training).sort().values, atol=1e-3
+    )
 
     draw("cure", folder, "--states", 20, "--output", tmp_path / "cure.png")
     assert Image.open(tmp_path / "cure.png").size == (1170, 520)
@@ -75,10 +81,13 @@ def test_the_moba_figure_changes_only_the_context_that_epsilon_sees(runner, tmp_
     assert len({float(terms["rollout_u"]) for terms in logged.values()}) == 1
     assert len({float(terms["rollout_penalty"]) for terms in logged.values()}) == 3
     assert (list(omega), omega[1]) == ([1, 2, 3], 0)
-    assert omega[2] == pytest.approx(float(logged["learned"]["rollout_omega"]), rel=1e-4)  # the run has two elites
+    # The run has two elites.
+    assert omega[2] == pytest.approx(float(logged["learned"]["rollout_omega"]), rel=1e-4)
     draw("moba", folder, "--rollouts", 10, "--output", tmp_path / "moba.pdf")
     assert (tmp_path / "moba.pdf").read_bytes().startswith(b"%PDF")
-    assert "needs a run with CURE" in refusal(draw, "cure", folder, "--output", tmp_path / "cure.png")
+    assert "needs a run with CURE" in refusal(
+        draw, "cure", folder, "--output", tmp_path / "cure.png"
+    )
 
 
 @pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)

@@ -9,7 +9,7 @@ import shutil
 import pytest
 import report
 from fake_runs import write_run, write_seeds
-from helpers import ROOT, SCRIPTS, refusal, result
+from helpers import ROOT, SCRIPTS, quick_for_one, refusal, result
 
 from offline_tasks.catalog import TASKS
 
@@ -27,16 +27,23 @@ def printed(tmp_path, capsys):
 @pytest.fixture
 def entries(printed):
     def run(kind, *flags):
-        rows = csv.DictReader(io.StringIO(printed("--format", "csv", *flags)), quoting=csv.QUOTE_NONNUMERIC)
+        rows = csv.DictReader(
+            io.StringIO(printed("--format", "csv", *flags)), quoting=csv.QUOTE_NONNUMERIC
+        )
         return [row for row in rows if row["kind"] == kind]
 
     return run
 
 
+@quick_for_one
 def test_it_reads_what_each_script_writes(runner, entries):
     scores = [result(runner.train(seed=seed, max_timesteps=2))["final_score"] for seed in (0, 1)]
     (cell,) = entries("run")
-    assert (cell["task"], cell["method"], cell["seeds"]) == ("Drift-v0 (toy.hdf5)", runner.script.ALGORITHM, 2)
+    assert (cell["task"], cell["method"], cell["seeds"]) == (
+        "Drift-v0 (toy.hdf5)",
+        runner.script.ALGORITHM,
+        2,
+    )
     assert cell["mean"] == pytest.approx(sum(scores) / 2)
 
 
@@ -47,12 +54,20 @@ def test_the_statistics_equal_values_worked_out_by_hand(tmp_path, entries, print
     write_seeds(tmp_path, [5, 5], env="other-v0", algorithm="cql")
     cql, td3_bc, steady, _ = entries("run", "--baseline", "td3_bc")
     assert (cql["mean"], cql["std"], td3_bc["p_value"]) == (21, pytest.approx(math.sqrt(2)), "")
-    assert cql["p_value"] == pytest.approx(1 - math.sqrt(50 / 52))  # t^2 = 50, with 2 degrees of freedom
-    assert steady["p_value"] == pytest.approx(1 - 2 * math.atan(0.9) / math.pi)  # t = 0.9; Welch leaves 1 degree
+    # T^2 = 50, with 2 degrees of freedom.
+    assert cql["p_value"] == pytest.approx(1 - math.sqrt(50 / 52))
+    # T = 0.9; Welch leaves 1 degree.
+    assert steady["p_value"] == pytest.approx(1 - 2 * math.atan(0.9) / math.pi)
     assert [row["mean"] for row in entries("total")] == [26, 61]
-    # Resampling within tasks keeps cql's two fives, so its IQM can only be (5 + 20) / 2 or (5 + 22) / 2.
-    assert [(row["mean"], row["low"], row["high"]) for row in entries("iqm")] == [(12.5, 12.5, 13.5), (11, 5, 56)]
-    assert "| hopper-medium-v2 | 21.0 ± 1.4 (2), p=0.019 | 11.0 ± 1.4 (2) |" in printed("--baseline", "td3_bc")
+    # Resampling within tasks keeps cql's two fives, so its IQM can only be (5 + 20) / 2 or (5 + 22)
+    # / 2.
+    assert [(row["mean"], row["low"], row["high"]) for row in entries("iqm")] == [
+        (12.5, 12.5, 13.5),
+        (11, 5, 56),
+    ]
+    assert "| hopper-medium-v2 | 21.0 ± 1.4 (2), p=0.019 | 11.0 ± 1.4 (2) |" in printed(
+        "--baseline", "td3_bc"
+    )
 
 
 def test_what_cannot_be_computed_is_left_blank(tmp_path, entries):
@@ -61,7 +76,8 @@ def test_what_cannot_be_computed_is_left_blank(tmp_path, entries):
     write_seeds(tmp_path, [2, 2], env="other-v0", algorithm="cql")
     cells = entries("run", "--baseline", "td3_bc")
     assert [(cell["std"], cell["p_value"]) for cell in cells] == [("", ""), (0, ""), (0, "")]
-    assert [(row["method"], row["low"]) for row in entries("iqm")] == [("td3_bc", "")]  # cql lacks a task
+    # Cql lacks a task.
+    assert [(row["method"], row["low"]) for row in entries("iqm")] == [("td3_bc", "")]
 
 
 def test_returns_are_not_added_to_scores(tmp_path, entries, printed):
@@ -93,7 +109,14 @@ def test_runs_that_differ_are_never_pooled(tmp_path, entries, printed, differenc
 
 def test_what_does_not_keep_runs_apart(tmp_path, entries):
     write_run(tmp_path / "a", 10, device="cpu", checkpoints_path="a")
-    write_run(tmp_path / "b/c", 20, seed=1, device="cuda", checkpoints_path="b", result={"script_sha256": "b" * 64})
+    write_run(
+        tmp_path / "b/c",
+        20,
+        seed=1,
+        device="cuda",
+        checkpoints_path="b",
+        result={"script_sha256": "b" * 64},
+    )
     assert [cell["mean"] for cell in entries("run", "--any_script_version")] == [15]
 
 
@@ -101,7 +124,11 @@ def test_an_ablations_label_shows_only_what_it_changes(tmp_path, entries, printe
     for settings in {}, {"tau": 0.1}, {"bootstrap": False}:
         write_run(tmp_path, 1, **{"bootstrap": True} | settings)
     write_run(tmp_path, 1, env="other-v0", bootstrap=True, max_timesteps=60)
-    assert {cell["method"] for cell in entries("run")} == {"td3_bc", "td3_bc tau=0.1", "td3_bc bootstrap=false"}
+    assert {cell["method"] for cell in entries("run")} == {
+        "td3_bc",
+        "td3_bc tau=0.1",
+        "td3_bc bootstrap=false",
+    }
     assert "td3_bc has bootstrap=true, tau=0.005." in printed()
     assert "Between tasks, td3_bc differs in max_timesteps." in printed()
 
@@ -110,10 +137,16 @@ def test_an_ablations_label_shows_only_what_it_changes(tmp_path, entries, printe
     ("harm", "reason"),
     [
         (lambda folder: (folder / "result.json").unlink(), "unfinished"),
-        (lambda folder: (folder / "result.json").write_text('{"format": 1, "algo'), "damaged: result.json"),
+        (
+            lambda folder: (folder / "result.json").write_text('{"format": 1, "algo'),
+            "damaged: result.json",
+        ),
         (lambda folder: (folder / "result.json").write_text("[]"), "damaged: result.json"),
-        (lambda folder: (folder / "result.json").write_text('{"format": 1}'), "it lacks 'algorithm'"),
-        (lambda folder: (folder / "result.json").write_text('{"format": 2}'), "newer"),
+        (
+            lambda folder: (folder / "result.json").write_text('{"format": 1}'),
+            "it lacks 'algorithm'",
+        ),
+        (lambda folder: (folder / "result.json").write_text('{"format": 3}'), "newer"),
         (lambda folder: (folder / "config.yaml").write_text(""), "damaged: config.yaml"),
         (lambda folder: (folder / "config.yaml").write_bytes(b"\xff\x00{"), "damaged: config.yaml"),
         (lambda folder: (folder / "config.yaml").unlink(), "damaged: config.yaml"),
@@ -128,11 +161,20 @@ def test_other_runs_are_listed_and_left_out(tmp_path, entries, printed, harm, re
     assert reason in line
 
 
-@pytest.mark.parametrize("fields", [{"final_score": math.nan}, {"final_score": ""}, {"final_return": None}])
+@pytest.mark.parametrize(
+    "fields", [{"final_score": math.nan}, {"final_score": ""}, {"final_return": None}]
+)
 def test_a_run_without_a_number_is_left_out(tmp_path, entries, fields):
     write_run(tmp_path, 10)
     write_run(tmp_path, 20, seed=1, result=fields)
     assert [cell["seeds"] for cell in entries("run")] == [1]
+
+
+def test_a_runaway_q_is_named(tmp_path, printed):
+    write_run(tmp_path, 10)
+    folder = write_run(tmp_path, 20, seed=1, result={"runaway_q_step": 25_000})
+    assert printed().count("Q ran away") == 1
+    assert f"{folder.name}, by update 25,000" in printed()
 
 
 def test_a_copied_run_counts_once(tmp_path, entries, printed):
@@ -146,19 +188,28 @@ def test_a_copied_run_counts_once(tmp_path, entries, printed):
 def test_names_stay_text(tmp_path, entries, printed):
     for name in "007", "=1+1", "a|b_c &50% <i>\n_x_ \\$":
         write_run(tmp_path, 1, name=name)
-    assert [cell["method"] for cell in entries("run")] == ["007", "'=1+1", "a|b_c &50% <i>\n_x_ \\$"]
+    assert [cell["method"] for cell in entries("run")] == [
+        "007",
+        "'=1+1",
+        "a|b_c &50% <i>\n_x_ \\$",
+    ]
     assert r"| 007 | =1+1 | a\|b_c \&50% \<i\> \_x\_ \\\$ |" in printed()
     expected = r"a\textbar{}b\_c \&50\% \textless{}i\textgreater{} \_x\_ \textbackslash{}\$ &"
     assert f"Task & 007 & =1+1 & {expected}" in printed("--format", "latex")
 
 
 def test_published_scores_appear_only_beside_the_tasks_own_data(tmp_path, entries, printed):
-    stand_in = {"dataset_origin": "stand-in recorded in hopper-medium-v2", "dataset_sha256": "e" * 64}
+    stand_in = {
+        "dataset_origin": "stand-in recorded in hopper-medium-v2",
+        "dataset_sha256": "e" * 64,
+    }
     write_run(tmp_path, 10, dataset="data/hopper.hdf5", result=stand_in)
     write_run(tmp_path, 10, dataset="claims.hdf5", result={"dataset_sha256": "f" * 64})
     assert "published" not in printed("--format", "latex").lower()
     write_run(tmp_path, 20)
-    assert [(row["task"], row["mean"]) for row in entries("published")] == [("hopper-medium-v2", 61.31)]
+    assert [(row["task"], row["mean"]) for row in entries("published")] == [
+        ("hopper-medium-v2", 61.31)
+    ]
     assert "| hopper-medium-v2 (stand-in hopper.hdf5) | 10.0 (1) |  |" in printed()
     assert "Published, for td3_bc: Table 1 of the CURE paper" in printed()
 
@@ -166,14 +217,20 @@ def test_published_scores_appear_only_beside_the_tasks_own_data(tmp_path, entrie
 def test_the_published_scores_name_real_tasks_and_add_up_to_the_papers_totals():
     rows = list(csv.DictReader((ROOT / "benchmark_results/published.csv").read_text().splitlines()))
     assert {row["env"] for row in rows} <= set(TASKS)
-    for algorithm, total in zip(SCRIPTS, (1011.45, 1605.97, 1092.32, 1042.92, 719.8, 927.88), strict=True):
-        assert sum(float(row["score"]) for row in rows if row["algorithm"] == algorithm) == pytest.approx(total)
+    for algorithm, total in zip(
+        SCRIPTS, (1011.45, 1605.97, 1092.32, 1042.92, 719.8, 927.88), strict=True
+    ):
+        assert sum(
+            float(row["score"]) for row in rows if row["algorithm"] == algorithm
+        ) == pytest.approx(total)
 
 
 def test_a_users_file_of_published_scores(tmp_path, entries, printed):
     write_run(tmp_path, 20)
     header, path = b"env,algorithm,score,std,source\r\n", tmp_path / "mine.csv"
-    path.write_bytes(codecs.BOM_UTF8 + header + b'hopper-medium-v2,td3_bc,59.3,,"Fujimoto, 2021"\r\n,,,,\r\n')
+    path.write_bytes(
+        codecs.BOM_UTF8 + header + b'hopper-medium-v2,td3_bc,59.3,,"Fujimoto, 2021"\r\n,,,,\r\n'
+    )
     assert [(row["mean"], row["source"]) for row in entries("published", "--published", path)] == [
         (59.3, "Fujimoto, 2021")
     ]

@@ -9,7 +9,16 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, checkpoint, fixed_model, having, make_agent, model_based, random_arrays, roll_out
+from helpers import (
+    assert_same_run,
+    checkpoint,
+    fixed_model,
+    having,
+    make_agent,
+    model_based,
+    random_arrays,
+    roll_out,
+)
 from interruptions import Killed, before_call, exit_code, kill
 
 import offline_tasks  # noqa: F401
@@ -19,9 +28,11 @@ pytestmark = model_based
 
 def at_the_origin(script, **settings):
     """An agent whose rollouts all start from 0."""
-    arrays = random_arrays() | {"observations": np.zeros((200, 5), np.float32)}
+    arrays = random_arrays()
     arrays["rewards"][:2] = -50, 50  # so that MOBA clips none of the rewards below
-    return make_agent(script, arrays, **having(script, penalty="fixed") | settings)
+    agent = make_agent(script, arrays, **having(script, penalty="fixed") | settings)
+    agent.data.observations.zero_()
+    return agent
 
 
 def transitions(batch):
@@ -36,7 +47,9 @@ def test_the_penalty_is_the_largest_norm_of_any_members_deviations(script):
     agent = at_the_origin(script, n_elites=1, penalty_coef=0.5)
     fixed_model(agent, means=[3, 0, 0], variances=[1e-12, 1, 4])  # the widest member is no elite
     batch, metrics = roll_out(script, agent)
-    assert transitions(batch)[2].tolist() == pytest.approx([3 - 0.5 * 2 * math.sqrt(6)] * 24, abs=1e-4)
+    assert transitions(batch)[2].tolist() == pytest.approx(
+        [3 - 0.5 * 2 * math.sqrt(6)] * 24, abs=1e-4
+    )
     assert metrics["rollout_u"].item() == pytest.approx(2 * math.sqrt(6))
     assert metrics["rollout_penalty"].item() == pytest.approx(math.sqrt(6))
 
@@ -61,7 +74,9 @@ def test_moba_keeps_its_elite_and_mopo_draws_afresh(script):
     assert unchanged == (1 if script.ALGORITHM == "moba" else pytest.approx(1 / 8, abs=0.05))
 
 
-@pytest.mark.parametrize(("edge", "steps", "falls"), [(0.5, 1, True), (2.5, 3, True), (4.5, 5, True), (9, 5, False)])
+@pytest.mark.parametrize(
+    ("edge", "steps", "falls"), [(0.5, 1, True), (2.5, 3, True), (4.5, 5, True), (9, 5, False)]
+)
 def test_nothing_is_stored_after_a_terminal_and_the_horizon_is_none(script, edge, steps, falls):
     agent = at_the_origin(script, rollout_length=5)
     fixed_model(agent, means=[1, 1, 1])
@@ -88,7 +103,9 @@ def test_a_prediction_that_is_not_finite_is_dropped(script):
 
     def overflowing(states, actions):
         mean, log_variance = predict(states, actions)
-        return mean.where((states[:, :1] < 0.5) | (torch.arange(40)[:, None] < 10), math.inf), log_variance
+        return mean.where(
+            (states[:, :1] < 0.5) | (torch.arange(40)[:, None] < 10), math.inf
+        ), log_variance
 
     agent.model.forward = overflowing
     batch, metrics = roll_out(script, agent)
@@ -97,9 +114,13 @@ def test_a_prediction_that_is_not_finite_is_dropped(script):
 
 
 def test_the_model_sees_the_datas_units_and_the_buffer_the_agents(runner, arrays):
-    agent = runner.script.Agent(runner.config(normalize=True, rollout_length=1), runner.load(arrays))
+    agent = runner.script.Agent(
+        runner.config(normalize=True, rollout_length=1), runner.load(arrays)
+    )
     seen = []
-    agent.model.register_forward_hook(lambda model, inputs, outputs: seen.extend(x.clone() for x in inputs))
+    agent.model.register_forward_hook(
+        lambda model, inputs, outputs: seen.extend(x.clone() for x in inputs)
+    )
     batch = roll_out(runner.script, agent)[0]
     actions = batch.actions if batch.actions.ndim == 2 else batch.actions[:, 1]
     assert torch.isin(seen[0], agent.data.observations).all()
@@ -108,46 +129,60 @@ def test_the_model_sees_the_datas_units_and_the_buffer_the_agents(runner, arrays
 
 
 def test_the_buffer_gives_the_newest_epochs_evenly(script):
-    agent = make_agent(script, random_arrays(), rollout_length=1)  # 8 entries an epoch, for 2 epochs
+    # 8 entries an epoch, for 2 epochs.
+    agent = make_agent(script, random_arrays(), rollout_length=1)
     for epoch in 1, 2, 3:
         batch = agent.batch(torch.arange(8))
-        agent.buffer.add(batch._replace(rewards=torch.full_like(batch.rewards, epoch)), epoch)
+        agent.buffer.add(batch._replace(rewards=torch.full_like(batch.rewards, epoch)))
     drawn = agent.buffer(agent.buffer.draw(4000)).rewards
     assert drawn.unique().tolist() == [2, 3]
     assert drawn.mean().item() == pytest.approx(2.5, abs=0.03)
 
 
 def test_a_default_batch_has_12_real_entries_and_244_from_the_model(script):
-    rows, slots, _ = make_agent(script, random_arrays(), batch_size=256, real_ratio=script.Config.real_ratio).draw()
+    rows, slots, _ = make_agent(
+        script, random_arrays(), batch_size=256, real_ratio=script.Config.real_ratio
+    ).draw()
     assert (len(rows), len(slots)) == (12, 244)
 
 
 def test_the_configs_bounds_win_over_the_tasks(script):
-    arrays = {key: np.zeros((9, 11), np.float32) for key in ("observations", "actions", "next_observations")}
+    arrays = {
+        key: np.zeros((9, 11), np.float32)
+        for key in ("observations", "actions", "next_observations")
+    }
     arrays["observations"][:, 0] = 1.25
     data = make_agent(script, random_arrays(9) | arrays).data
-    envs = [gym.make("hopper-medium-v2")]
-    low, high = script.healthy_bounds(script.Config(), data, envs)
+    data.task = gym.make("hopper-medium-v2").unwrapped
+    low, high = script.healthy_bounds(script.Config(), data)
     assert [low[0], low[1], high[1]] == pytest.approx([0.7, -0.2, 0.2])
-    low, high = script.healthy_bounds(script.Config(healthy_low=[-3] * 11), data, envs)
+    low, high = script.healthy_bounds(script.Config(healthy_low=[-3] * 11), data)
     assert (low.tolist(), high.tolist()) == ([-3] * 11, [math.inf] * 11)
 
 
 def test_bounds_from_a_config_file(runner, tmp_path):
-    (tmp_path / "mine.yaml").write_text("env: Drift-v0\nhealthy_low: [-1, -.inf, -1e2]\nhealthy_high:\n- 1\n- .inf\n")
+    (tmp_path / "mine.yaml").write_text(
+        "env: Drift-v0\nhealthy_low: [-1, -.inf, -1e2]\nhealthy_high:\n- 1\n- .inf\n"
+    )
     config = runner.script.parse_config(["--config", str(tmp_path / "mine.yaml")])
     assert (config.healthy_low, config.healthy_high) == ([-1, -math.inf, -100], [1, math.inf])
 
 
 @pytest.mark.parametrize("method", ["reset", "step"])
-@pytest.mark.parametrize("call", [1, 4])
+@pytest.mark.parametrize("call", [1, 2])
 def test_a_kill_or_a_signal_among_the_rollouts(runner, tmp_path, method, call):
     whole, rollouts = runner.train(checkpoints_path=tmp_path / "whole"), runner.script.Rollouts
     with before_call(rollouts, method, call, kill), pytest.raises(Killed):
-        runner.train()
-    with before_call(rollouts, method, 1, lambda rollouts: os.kill(os.getpid(), signal.SIGTERM)):
+        runner.train(checkpoint_seconds=0)
+    with before_call(
+        rollouts,
+        method,
+        3 if method == "reset" else 5,
+        lambda rollouts: os.kill(os.getpid(), signal.SIGTERM),
+    ):
         assert exit_code(runner) == 128 + signal.SIGTERM
-    assert checkpoint(runner.folders()[0])["progress"]["step"] % 3 == 0  # the signal waited for no update
+    # The signal waited for no update.
+    assert checkpoint(runner.folders()[0])["progress"]["step"] % 3 == 0
     runner.train()
     assert_same_run(runner.folders()[0], whole)
 
@@ -155,14 +190,17 @@ def test_a_kill_or_a_signal_among_the_rollouts(runner, tmp_path, method, call):
 def test_the_actors_rate_follows_a_cosine(runner, monkeypatch):
     rates, update = [], runner.script.Agent.update
     monkeypatch.setattr(
-        runner.script.Agent, "update", lambda agent, *x: rates.append(agent.actor_adam.lr.item()) or update(agent, *x)
+        runner.script.Agent,
+        "update",
+        lambda agent, *x: rates.append(agent.actor_adam.lr.item()) or update(agent, *x),
     )
     runner.train(max_timesteps=4, policy_lr=0.01)
     assert rates[-4:] == pytest.approx([0.01, 0.0085355, 0.005, 0.0014645], rel=1e-4)
 
 
 def test_no_tensor_piles_up_over_a_rollouts_steps(script):
-    """Each would pin the heap between the model's large activations, so that memory grew with every step."""
+    """Each would pin the heap between the model's large activations, so that memory grew with every
+    step."""
     agent, living = make_agent(script, random_arrays(), rollout_length=7), []
     rollouts = script.Rollouts(agent, torch.tensor([[-np.inf] * 5, [np.inf] * 5]))
 

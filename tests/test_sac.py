@@ -1,4 +1,4 @@
-"""MOPO's and MOBA's updates against the same ones written plainly, with autograd, torch.optim and loops."""
+"""MOPO's and MOBA's updates against the same ones written with autograd and torch.optim."""
 
 import copy
 
@@ -25,13 +25,22 @@ def draw(outputs, noise):
 
 
 class Plain:
-    """SAC on single steps. `pi` and `q` take the steps' states, or with `ahead=1` their next states."""
+    """SAC on single steps.
+
+    `pi` and `q` take the steps' states, or with `ahead=1` their next states.
+    """
 
     def __init__(self, agent):
         self.agent = agent = copy.deepcopy(agent).requires_grad_(True)
         config = agent.config
-        rates = {agent.critics: config.qf_lr, agent.actor: config.policy_lr, agent.temperature: config.temperature_lr}
-        self.optimizers = [torch.optim.Adam(network.parameters(), rate) for network, rate in rates.items()]
+        rates = {
+            agent.critics: config.qf_lr,
+            agent.actor: config.policy_lr,
+            agent.temperature: config.temperature_lr,
+        }
+        self.optimizers = [
+            torch.optim.Adam(network.parameters(), rate) for network, rate in rates.items()
+        ]
 
     def load(self, batch):
         self.states, self.actions = (batch.states, batch.next_states), batch.actions
@@ -41,7 +50,12 @@ class Plain:
         return draw(mlp(self.agent.actor.mlp, self.states[ahead]), noise)
 
     def q(self, critics, actions, ahead=0):
-        return torch.stack([mlp(critics.stack, torch.cat([self.states[ahead], actions], -1), i)[:, 0] for i in (0, 1)])
+        return torch.stack(
+            [
+                mlp(critics.stack, torch.cat([self.states[ahead], actions], -1), i)[:, 0]
+                for i in (0, 1)
+            ]
+        )
 
     def update(self, batch, noise):
         self.load(batch)
@@ -50,11 +64,17 @@ class Plain:
         with torch.no_grad():
             temperature = agent.temperature.log.exp().clamp(max=1)
             actions, log_pi = self.pi(noise[0], ahead=1)
-            value = self.q(agent.target_critics, actions, ahead=1).min(0).values - temperature * log_pi
+            value = (
+                self.q(agent.target_critics, actions, ahead=1).min(0).values - temperature * log_pi
+            )
             target = self.rewards + 0.99 * (1 - self.terminals) * value
-        critic_loss = self.descend(0, sum((q - target).square().mean() for q in self.q(online, self.actions)))
+        critic_loss = self.descend(
+            0, sum((q - target).square().mean() for q in self.q(online, self.actions))
+        )
         actions, log_pi = self.pi(noise[1])
-        actor_loss = self.descend(1, (temperature * log_pi - self.q(online, actions).min(0).values).mean())
+        actor_loss = self.descend(
+            1, (temperature * log_pi - self.q(online, actions).min(0).values).mean()
+        )
         self.descend(2, -(agent.temperature.log * (log_pi.detach() - actions.shape[-1])).mean())
         for old, new in zip(agent.target_critics.parameters(), online.parameters(), strict=True):
             old.data = 0.995 * old.data + 0.005 * new.data
@@ -98,7 +118,9 @@ class PlainRecurrent(Plain):
         return torch.stack([mlp(critics.stack, inputs[i], i)[:, 0] for i in (0, 1)])
 
 
-@pytest.mark.parametrize(("script", "reference"), [(mopo, Plain), (moba, PlainRecurrent)], ids=["mopo", "moba"])
+@pytest.mark.parametrize(
+    ("script", "reference"), [(mopo, Plain), (moba, PlainRecurrent)], ids=["mopo", "moba"]
+)
 @pytest.mark.parametrize("log_temperature", [-1, 0.5])
 def test_five_updates(script, reference, log_temperature):
     arrays = sequences() if script is moba else random_arrays()
@@ -109,9 +131,13 @@ def test_five_updates(script, reference, log_temperature):
     plain = reference(agent)
     for _ in range(5):
         rows, slots, noise = agent.draw()
-        batch = script.Batch(*map(torch.cat, zip(agent.batch(rows), agent.buffer(slots), strict=True)))
+        batch = script.Batch(
+            *map(torch.cat, zip(agent.batch(rows), agent.buffer(slots), strict=True))
+        )
         expected, logged = plain.update(batch, noise), agent.update(rows, slots, noise)
-        torch.testing.assert_close({key: logged[key] for key in expected}, expected, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(
+            {key: logged[key] for key in expected}, expected, rtol=1e-4, atol=1e-4
+        )
     for name in "actor", "critics", "target_critics", "temperature":
         ours, expected = (getattr(holder, name).state_dict() for holder in (agent, plain.agent))
         torch.testing.assert_close(ours, expected, rtol=1e-3, atol=1e-4)

@@ -1,4 +1,4 @@
-"""The simulators against steps recorded in D4RL's own, and against policies trained on D4RL's data."""
+"""The simulators against steps recorded in D4RL's own, and policies trained on D4RL's data."""
 
 import copy
 import subprocess
@@ -61,7 +61,9 @@ def assert_return_within_noise(task, act, episodes, d4rl_return, d4rl_error):
     for episode in range(episodes):
         observation, ended = env.reset(seed=episode)[0], False
         while not ended:
-            observation, reward, *endings, _ = env.step(act(observation).clip(-1, 1).astype(np.float32))
+            observation, reward, *endings, _ = env.step(
+                act(observation).clip(-1, 1).astype(np.float32)
+            )
             returns[episode], ended = returns[episode] + reward, any(endings)
     error = returns.std() / np.sqrt(episodes)
     print(f"{task}: {returns.mean():.2f} +- {error:.2f}")
@@ -71,7 +73,11 @@ def assert_return_within_noise(task, act, episodes, d4rl_return, d4rl_error):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "d4rl_return", "d4rl_error"),
-    [("hopper-medium-v2", 1756, 37), ("halfcheetah-medium-v2", 4992, 41), ("walker2d-medium-expert-v2", 4946, 13)],
+    [
+        ("hopper-medium-v2", 1756, 37),
+        ("halfcheetah-medium-v2", 4992, 41),
+        ("walker2d-medium-expert-v2", 4946, 13),
+    ],
 )
 def test_clones_reach_their_d4rl_returns(reference_dir, task, d4rl_return, d4rl_error):
     clone = dict(np.load(reference_dir / f"data/policies/clones/{task}.npz"))
@@ -91,7 +97,8 @@ def test_clones_reach_their_d4rl_returns(reference_dir, task, d4rl_return, d4rl_
     [("door", 3014, 0), ("pen", 3439, 262), ("relocate", 4101, 274), ("hammer", 11498, 473)],
 )
 def test_dapg_experts_reach_their_d4rl_returns(reference_dir, hand, d4rl_return, d4rl_error):
-    """Hammer's figure is d4rl 1.1's on these very seeds and action noise: its returns vary too much for any other."""
+    """Hammer's figure is d4rl 1.1's on these very seeds and action noise: its returns vary too much
+    for any other."""
     rng = np.random.default_rng(0)
     expert = dict(np.load(reference_dir / f"data/policies/dapg/{hand}_dapg.npz"))
 
@@ -99,7 +106,9 @@ def test_dapg_experts_reach_their_d4rl_returns(reference_dir, hand, d4rl_return,
         x = (observation - expert["in_shift"]) / (expert["in_scale"] + 1e-8)
         for layer in "fc0", "fc1":
             x = np.tanh(expert[f"{layer}/weight"] @ x + expert[f"{layer}/bias"])
-        mean = (expert["fc2/weight"] @ x + expert["fc2/bias"]) * expert["out_scale"] + expert["out_shift"]
+        mean = (expert["fc2/weight"] @ x + expert["fc2/bias"]) * expert["out_scale"] + expert[
+            "out_shift"
+        ]
         return rng.normal(mean, np.exp(expert["log_std"]))
 
     episodes = 200 if hand == "hammer" else 40  # its returns are near 0 or near 16,000
@@ -110,7 +119,9 @@ def test_dapg_experts_reach_their_d4rl_returns(reference_dir, hand, d4rl_return,
 def test_the_umaze_policy_succeeds_as_often_as_in_d4rl(reference_dir):
     path = reference_dir / "data/policies/dope/antmaze_umaze_dapg_10.npz"
     policy = collect.load_policy(str(path), gym.make("antmaze-umaze-v2"), np.random.default_rng(0))
-    assert_return_within_noise("antmaze-umaze-v2", lambda observation: policy(observation, None)[0], 100, 0.57, 0.05)
+    assert_return_within_noise(
+        "antmaze-umaze-v2", lambda observation: policy(observation, None)[0], 100, 0.57, 0.05
+    )
 
 
 @pytest.mark.parametrize(
@@ -127,8 +138,13 @@ def test_the_umaze_policy_succeeds_as_often_as_in_d4rl(reference_dir):
 def test_every_maze(maze, goal, limit, file):
     env = gym.make(f"antmaze-{maze}-v2")
     ant = env.unwrapped
-    assert (env.spec.max_episode_steps, ant.task.file.name) == (limit, f"Ant_maze_{file}_sparse_fixed.hdf5")
-    starts, goals = map(np.array, zip(*[(env.reset(seed=seed)[0], ant.goal) for seed in range(200)], strict=True))
+    assert (env.spec.max_episode_steps, ant.task.file.name) == (
+        limit,
+        f"Ant_maze_{file}_sparse_fixed.hdf5",
+    )
+    starts, goals = map(
+        np.array, zip(*[(env.reset(seed=seed)[0], ant.goal) for seed in range(200)], strict=True)
+    )
     assert np.abs(starts[:, :2]).max() <= 0.1
     np.testing.assert_allclose(np.linalg.norm(starts[:, 3:7], axis=1), 1)
     assert starts[:, 15:].std() == pytest.approx(0.1, rel=0.1)
@@ -147,7 +163,8 @@ def test_every_maze(maze, goal, limit, file):
 def test_walls_stop_the_ant():
     ant = gym.make("antmaze-umaze-v2").unwrapped
     ant.reset(seed=0)
-    ant.set_state(ant.init_qpos, np.r_[0, 10, np.zeros(12)])  # thrown at the wall that begins at y = 2
+    # Thrown at the wall that begins at y = 2.
+    ant.set_state(ant.init_qpos, np.r_[0, 10, np.zeros(12)])
     assert max(ant.step(np.zeros(8))[0][1] for _ in range(10)) < 2
 
 
@@ -163,9 +180,16 @@ def test_walls_stop_the_ant():
 @pytest.mark.parametrize("quality", ["human", "cloned", "expert"])
 def test_every_hand(hand, sizes, low, high, quality):
     env = gym.make(f"{hand}-{quality}-v1")
-    assert (*env.observation_space.shape, *env.action_space.shape, env.spec.max_episode_steps) == sizes
+    assert (
+        *env.observation_space.shape,
+        *env.action_space.shape,
+        env.spec.max_episode_steps,
+    ) == sizes
     assert [env.unwrapped.get_normalized_score(total) for total in (low, high)] == [0, 1]
-    assert (env.unwrapped.task.file.folder, env.unwrapped.task.file.name) == ("hand_dapg_v1", f"{env.spec.id}.hdf5")
+    assert (env.unwrapped.task.file.folder, env.unwrapped.task.file.name) == (
+        "hand_dapg_v1",
+        f"{env.spec.id}.hdf5",
+    )
 
 
 def test_dropping_the_pen_ends_the_episode():
@@ -185,11 +209,16 @@ def test_dropping_the_pen_ends_the_episode():
         ("walker2d", (17, 6), 1.629008, 4592.3),
     ],
 )
-@pytest.mark.parametrize("quality", ["random", "medium", "expert", "medium-replay", "full-replay", "medium-expert"])
+@pytest.mark.parametrize(
+    "quality", ["random", "medium", "expert", "medium-replay", "full-replay", "medium-expert"]
+)
 def test_every_locomotion_task(robot, sizes, low, high, quality):
     env = gym.make(f"{robot}-{quality}-v2")
     assert isinstance(env.unwrapped, MujocoEnv)
-    assert (*env.observation_space.shape, *env.action_space.shape, env.spec.max_episode_steps) == (*sizes, 1000)
+    assert (*env.observation_space.shape, *env.action_space.shape, env.spec.max_episode_steps) == (
+        *sizes,
+        1000,
+    )
     assert [env.unwrapped.get_normalized_score(total) for total in (low, high)] == [0, 1]
     assert TASKS[env.spec.id].file.name == f"{robot}_{quality.replace('-', '_')}-v2.hdf5"
 
@@ -217,5 +246,6 @@ def test_a_copy_keeps_its_task_and_physics(task):
 
 
 def test_importing_the_plug_in_does_not_load_mujoco():
-    program = "import sys, gymnasium, offline_tasks; gymnasium.spec('hopper-medium-v2'); print('mujoco' in sys.modules)"
+    program = "import sys, gymnasium, offline_tasks; gymnasium.spec('hopper-medium-v2'); "
+    program += "print('mujoco' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -1,4 +1,7 @@
-"""The sweep's Slurm side, with the real submitit and imitations of sbatch and squeue. No job reaches a cluster."""
+"""The sweep's Slurm side, with the real submitit and imitations of sbatch and squeue.
+
+No job reaches a cluster.
+"""
 
 import os
 import signal
@@ -16,11 +19,18 @@ td3_bc = pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
 
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    """A folder in which `submitted` collects the batch scripts, and `queue` is what squeue answers."""
+    """Its file `submitted` collects the batch scripts, and `queue` is what squeue answers."""
     (folder := tmp_path / "cluster").mkdir()
     (folder / "queue").touch()
-    programs = {"sbatch": f'cat "$1" >> {folder}/submitted; echo Submitted batch job 7', "srun": "exit 1"}
-    programs |= {"squeue": f"cat {folder}/queue", "sacct": "exit 1", "scontrol": f'echo "$@" >> {folder}/scontrol.log'}
+    programs = {
+        "sbatch": f'cat "$1" >> {folder}/submitted; echo Submitted batch job 7',
+        "srun": "exit 1",
+    }
+    programs |= {
+        "squeue": f"cat {folder}/queue",
+        "sacct": "exit 1",
+        "scontrol": f'echo "$@" >> {folder}/scontrol.log',
+    }
     for name, body in programs.items():
         (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)
@@ -34,14 +44,31 @@ def ctrl_c(*args):
 
 
 @td3_bc
-def test_it_submits_an_array_once_and_follows_it_again(runner, write_grid, cluster, monkeypatch, capsys):
-    command = [write_grid(seeds=[0, 1, 2]), "--slurm", "gres=gpu:1", "cpus-per-task=2", "time=60", "exclusive"]
+def test_it_submits_an_array_once_and_follows_it_again(
+    runner, write_grid, cluster, monkeypatch, capsys
+):
+    command = [
+        write_grid(seeds=[0, 1, 2]),
+        "--slurm",
+        "gres=gpu:1",
+        "cpus-per-task=2",
+        "time=60",
+        "exclusive",
+    ]
     with monkeypatch.context() as patch:
         patch.setattr(slurm.Tally, "show", ctrl_c)
         assert sweep.main(command) == 130
     assert "scancel 7" in capsys.readouterr().err
     script = (cluster / "submitted").read_text()
-    for option in "array=0-2%3", "gres=gpu:1", "cpus-per-task=2", "time=60", "exclusive", "requeue", "job-name=grid":
+    for option in (
+        "array=0-2%3",
+        "gres=gpu:1",
+        "cpus-per-task=2",
+        "time=60",
+        "exclusive",
+        "requeue",
+        "job-name=grid",
+    ):
         assert f"#SBATCH --{option}\n" in script
 
     def end_all(tally, running):
@@ -72,14 +99,19 @@ SAVES_ON_SIGTERM = "trap 'echo saved; exit 143' TERM; echo started; while :; do 
 
 
 def start_task(tmp_path, shell_command):
-    """Submit a task, and start it as srun would, where none of this project's tools can be imported."""
+    """Submit a task, and start it as srun would, where none of this project's tools can be
+    imported."""
     slurm.cloudpickle.register_pickle_by_value(slurm.slurm_task)
     log = tmp_path / "run.log"
     log.touch()
-    slurm.submitit.SlurmExecutor(tmp_path / "slurm").submit(slurm.slurm_task.Task(), ["sh", "-c", shell_command], log)
+    slurm.submitit.SlurmExecutor(tmp_path / "slurm").submit(
+        slurm.slurm_task.Task(), ["sh", "-c", shell_command], log
+    )
     command = [sys.executable, "-I", "-m", "submitit.core._submit", tmp_path / "slurm"]
     environment = os.environ | {"SLURM_JOB_ID": "7", "SUBMITIT_EXECUTOR": "slurm"}
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, start_new_session=True), log
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, start_new_session=True
+    ), log
 
 
 def test_a_task_records_its_exit_status(cluster, tmp_path):

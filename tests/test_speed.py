@@ -14,7 +14,10 @@ from support.shipped import import_script
 from support.stopwatch import Stopwatch
 
 td3_bc = pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
-PEER = "import sys\nprint('{}')\nfor rate, _ in zip((9, 1, 2), sys.stdin): print('{\"updates_per_second\": %d}' % rate)"
+PEER = """import sys
+print('{}')
+for rate, _ in zip((9, 1, 2), sys.stdin):
+    print('{"updates_per_second": %d}' % rate)"""
 
 
 @pytest.fixture
@@ -23,7 +26,9 @@ def benchmark(runner, tmp_path, monkeypatch):
 
     def run(*words):
         output = ["--output", str(tmp_path / "speed.csv")]
-        speed.main([*words, "--seconds", "0.01", "--repeats", "3", *output, *flags(runner.settings)])
+        speed.main(
+            [*words, "--seconds", "0.01", "--repeats", "3", *output, *flags(runner.settings)]
+        )
         with (tmp_path / "speed.csv").open() as file:
             return {(row["name"], row["figure"]): row for row in csv.DictReader(file)}
 
@@ -32,14 +37,21 @@ def benchmark(runner, tmp_path, monkeypatch):
 
 @pytest.fixture
 def one_turn(runner, monkeypatch):
-    """The figures of a turn, in this process, on a copy of the module that the stopwatch may wrap."""
+    """The figures of a turn, in this process, on a copy of the module that may be wrapped."""
+
+    counted = []
+
+    def note(operations):
+        return lambda agent: counted.append(operations(agent)) or counted[-1]
 
     def run(**settings):
         script, answers = import_script.__wrapped__(runner.script.__file__), []
         monkeypatch.setattr(sys, "stdin", ["0"])
         stopwatch = Stopwatch(script, answers.append)
-        script.main(flags(runner.settings | {"max_timesteps": 1000} | settings))
-        return stopwatch, json.loads(json.dumps(answers))[1]
+        monkeypatch.setattr(stopwatch, "operations", note(stopwatch.operations))
+        with pytest.raises(SystemExit, match="0"):
+            script.main(flags(runner.settings | {"max_timesteps": 1000} | settings))
+        return counted[0], json.loads(json.dumps(answers))[1]
 
     return run
 
@@ -59,17 +71,26 @@ def test_the_stopwatch_follows_every_script(runner, one_turn):
 @td3_bc
 def test_operations_are_those_of_the_layers_and_the_actor_counts_every_second_update(one_turn):
     actor, critic, inner = 3 * 16 + 16 * 16 + 16 * 2, 5 * 16 + 16 * 16 + 16, 16 * 16  # weights
-    critics = actor + 2 * critic + 2 * (2 * critic + inner + 16)  # the target; forward, and back to weights and inputs
+    # The target; forward, and back to weights and inputs.
+    critics = actor + 2 * critic + 2 * (2 * critic + inner + 16)
     policy = 2 * critic + 2 * actor + inner + 16 * 2
-    assert one_turn()[0].operations() == 2 * 16 * (critics + policy / 2)
+    assert one_turn()[0] == 2 * 16 * (critics + policy / 2)
 
 
 @quick_for_one
 def test_scripts_and_peers_take_turns_and_leave_nothing_behind(runner, benchmark, tmp_path):
     name = f"{runner.script.ALGORITHM} --n_critics 3"
-    rows = benchmark(name, "--peer", "other", shlex.join([sys.executable, "-uc", PEER]), "--rows", "777")
-    assert [rows["other", "updates_per_second"][key] for key in ("median", "min", "max")] == ["2", "1", "9"]
-    assert {"cold_start_seconds", "start_seconds", "updates_per_second"} < {f for who, f in rows if who == name}
+    rows = benchmark(
+        name, "--peer", "other", shlex.join([sys.executable, "-uc", PEER]), "--rows", "777"
+    )
+    assert [rows["other", "updates_per_second"][key] for key in ("median", "min", "max")] == [
+        "2",
+        "1",
+        "9",
+    ]
+    assert {"cold_start_seconds", "start_seconds", "updates_per_second"} < {
+        f for who, f in rows if who == name
+    }
     assert {path.name for path in tmp_path.iterdir()} == {"speed.csv", "toy.hdf5"}
 
 

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 
+import moba
+import mopo
 import numpy as np
 import pytest
 from helpers import CURE_SCRIPTS, ROOT, SCRIPTS, flags, result, tiny, write_hdf5
@@ -17,21 +19,27 @@ def source(name):
 
 
 def assert_same_text(first, second):
-    assert first == second, "\n" + "".join(difflib.unified_diff(first.splitlines(True), second.splitlines(True), n=1))
+    assert first == second, "\n" + "".join(
+        difflib.unified_diff(first.splitlines(True), second.splitlines(True), n=1)
+    )
 
 
 @pytest.mark.parametrize("name", SCRIPTS[1:])
 def test_the_harness_is_identical(name):
-    harness = re.compile(r"^# -+ The harness.*^# -+ Main", re.DOTALL | re.MULTILINE)
+    harness = re.compile(r"^# -+ The harness.*", re.DOTALL | re.MULTILINE)
     assert_same_text(harness.search(source(SCRIPTS[0]))[0], harness.search(source(name))[0])
 
 
 @pytest.mark.parametrize("name", CURE_SCRIPTS)
 def test_the_diff_from_the_baseline_is_cure_alone(name):
-    baseline, cure = (source(n).split('"""\n', 1)[1].splitlines() for n in (name.removeprefix("cure_"), name))
+    baseline, cure = (
+        source(n).split('"""\n', 1)[1].splitlines() for n in (name.removeprefix("cure_"), name)
+    )
     hunks = [
         "\n".join(cure[start:stop])
-        for kind, _, _, start, stop in difflib.SequenceMatcher(None, baseline, cure, autojunk=False).get_opcodes()
+        for kind, _, _, start, stop in difflib.SequenceMatcher(
+            None, baseline, cure, autojunk=False
+        ).get_opcodes()
         if kind != "equal"
     ]
     about_cure = re.compile(r"cure|coefficient|n_critics: int|bootstrap: bool", re.IGNORECASE)
@@ -41,18 +49,27 @@ def test_the_diff_from_the_baseline_is_cure_alone(name):
 
 def test_mopo_and_moba_fit_and_cache_the_same_model():
     """They share cache entries."""
+    assert mopo.fit_code() == moba.fit_code()
     for part in (
         r"^class MLP.*?^class (Actor|GRU)",
         r"^# -+ The model's fit.*?^(# -+ The update)",
-        r"^def cache_entry.*?^(def main)",
+        r"^# -+ The model's cache.*?^(# -+ Training)",
     ):
-        mopo, moba = (re.search(part, source(name), re.DOTALL | re.MULTILINE) for name in ("mopo", "moba"))
-        assert_same_text(mopo[0].removesuffix(mopo[1]), moba[0].removesuffix(moba[1]))
+        first, second = (
+            re.search(part, source(name), re.DOTALL | re.MULTILINE) for name in ("mopo", "moba")
+        )
+        assert_same_text(first[0].removesuffix(first[1]), second[0].removesuffix(second[1]))
 
 
 def test_a_script_imports_nothing_of_this_project(script):
-    imports = [node for node in ast.walk(ast.parse(source(script.ALGORITHM))) if hasattr(node, "names")]
-    modules = {(getattr(node, "module", None) or alias.name).split(".")[0] for node in imports for alias in node.names}
+    imports = [
+        node for node in ast.walk(ast.parse(source(script.ALGORITHM))) if hasattr(node, "names")
+    ]
+    modules = {
+        (getattr(node, "module", None) or alias.name).split(".")[0]
+        for node in imports
+        for alias in node.names
+    }
     assert modules - sys.stdlib_module_names == {
         *("filelock", "gymnasium", "h5py", "numpy", "pyrallis", "torch", "tqdm", "yaml")
     }
@@ -61,15 +78,23 @@ def test_a_script_imports_nothing_of_this_project(script):
 def test_a_renamed_copy_trains_alone_in_an_empty_folder(script, tmp_path):
     shutil.copy(script.__file__, tmp_path / "mine.py")
     rng = np.random.default_rng(0)
-    arrays = {"observations": rng.normal(size=(400, 3)), "actions": rng.uniform(-2, 2, 400), "rewards": rng.random(400)}
+    arrays = {
+        "observations": rng.normal(size=(400, 3)),
+        "actions": rng.uniform(-2, 2, 400),
+        "rewards": rng.random(400),
+    }
     write_hdf5(tmp_path / "data.hdf5", arrays | {"terminals": np.zeros(400)})
-    (tmp_path / "mine.yaml").write_text(f"env: Pendulum-v1\n{script.ALGORITHM}:\n  max_timesteps: 6\n")
+    (tmp_path / "mine.yaml").write_text(
+        f"env: Pendulum-v1\n{script.ALGORITHM}:\n  max_timesteps: 6\n"
+    )
     # A module set to None cannot be imported.
     program = (
         "import runpy, sys; sys.modules.update(offline_tasks=None, mujoco=None, wandb=None)\n"
         "runpy.run_path('mine.py', run_name='__main__')"
     )
-    settings = flags(tiny(script) | {"config": "mine.yaml", "dataset": "data.hdf5", "n_episodes": 1})
+    settings = flags(
+        tiny(script) | {"config": "mine.yaml", "dataset": "data.hdf5", "n_episodes": 1}
+    )
     subprocess.run([sys.executable, "-I", "-c", program, *settings], cwd=tmp_path, check=True)
     (folder,) = tmp_path.glob("runs/mine-Pendulum-v1-seed0-*")
     assert result(folder)["steps"] == 6

@@ -1,4 +1,4 @@
-"""The study in benchmark_results/: its statistics, its measures, and whether its tables are its records'."""
+"""The study in benchmark_results/: its statistics, its measures, and its tables."""
 
 import json
 import re
@@ -35,15 +35,22 @@ def test_the_tables_are_those_of_the_records():
 
 @pytest.mark.parametrize("page", ["README.md", "benchmark_results/README.md"])
 def test_a_quoted_interval_stands_in_the_tables(page):
-    quoted = re.findall(r"[-+]?[\d.]+ \(-?[\d.]+ to -?[\d.]+\)", (ROOT / page).read_text(encoding="utf-8"))
+    quoted = re.findall(
+        r"[-+]?[\d.]+ \(-?[\d.]+ to -?[\d.]+\)", (ROOT / page).read_text(encoding="utf-8")
+    )
     tables = (RESULTS / "tables.md").read_text(encoding="utf-8")
     assert quoted
     assert [interval for interval in quoted if f"| {interval} |" not in tables] == []
 
 
-@pytest.mark.parametrize("records", sorted((RESULTS / "records").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "records", sorted((RESULTS / "records").iterdir()), ids=lambda path: path.name
+)
 def test_every_record_is_a_run_of_its_grid(records):
-    planned = [asdict(job.config) for job in read_jobs(RESULTS / f"grids/{records.name}.yaml", [], ["python"])]
+    planned = [
+        asdict(job.config)
+        for job in read_jobs(RESULTS / f"grids/{records.name}.yaml", [], ["python"])
+    ]
     for folder in records.iterdir():
         settings = yaml.safe_load((folder / "config.yaml").read_text())
         assert any(settings.items() <= plan.items() for plan in planned), folder.name
@@ -58,22 +65,30 @@ def test_an_interval_on_one_task_is_welchs():
 
 
 def test_a_mean_over_tasks_pools_their_seeds_but_not_their_levels():
-    # Four samples with variance 1 and three seeds each: 8 degrees of freedom, and 2.306 sqrt(4 / 3) / 2 = 1.33.
+    # Four samples with variance 1 and three seeds each: 8 degrees of freedom, and 2.306 sqrt(4 / 3)
+    # / 2 = 1.33.
     tasks = [([11, 12, 13], [1, 2, 3]), ([101, 102, 103], [103, 104, 105])]
     assert intervals.difference(tasks) == "+4.0 (2.7 to 5.3)"
 
 
 def test_the_measures_see_critics_that_disagree_where_the_data_is_thin():
-    """States lie on a line and thin out along it. u grows along it, away from it, and with the action's size."""
+    """States lie on a line and thin out along it.
+
+    u grows along it, away from it, and with the action's size.
+    """
     torch.manual_seed(0)
     states = torch.randn(4000, 1).expand(-1, 2)
 
     def critics(states, actions):
-        spread = states[:, 0].abs() + 10 * (states[:, 0] - states[:, 1]).abs() + 10 * actions[:, 0].abs()
+        spread = (
+            states[:, 0].abs() + 10 * (states[:, 0] - states[:, 1]).abs() + 10 * actions[:, 0].abs()
+        )
         return torch.stack([-spread, 0 * spread, spread])
 
     agent = SimpleNamespace(
-        data=SimpleNamespace(observations=states, actions=torch.zeros(4000, 1), rewards=torch.zeros(4000)),
+        data=SimpleNamespace(
+            observations=states, actions=torch.zeros(4000, 1), rewards=torch.zeros(4000)
+        ),
         state_scaler=lambda x: x,
         action_scaler=lambda x: x,
         policy=lambda: lambda x: torch.full((len(x), 1), 0.1),
@@ -86,7 +101,9 @@ def test_the_measures_see_critics_that_disagree_where_the_data_is_thin():
     assert found["u_random_action"] == pytest.approx(5.8, abs=0.4)
     assert found["u_scrambled_state"] > 10
     assert found["rank_u_sparsity"] > 0.7
-    assert (found["rank_alpha_u"], found["rank_alpha_sparsity"]) == pytest.approx((-1, -found["rank_u_sparsity"]))
+    assert (found["rank_alpha_u"], found["rank_alpha_sparsity"]) == pytest.approx(
+        (-1, -found["rank_u_sparsity"])
+    )
 
 
 @pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
@@ -103,7 +120,9 @@ def test_a_record_keeps_the_evaluations_and_the_measures(runner, tmp_path, monke
 
 def test_the_true_value_before_a_fall_is_the_return_of_the_policy_that_fell():
     env, action = make_env("hopper-medium-v2", "offline_tasks"), np.float32([0.1, 0.1, 0.1])
-    arrays = collect.record(env, [lambda observation, memory: (action, memory)], 600, 0, np.random.default_rng(0))
+    arrays = collect.record(
+        env, [lambda observation, memory: (action, memory)], 600, 0, np.random.default_rng(0)
+    )
     agent = make_agent(td3_bc, arrays)
     fix_output(agent.actor, np.arctanh(action).tolist())
     fix_output(agent.critics.stack, [7.0, 9.0])
@@ -117,33 +136,50 @@ def test_the_true_value_before_a_fall_is_the_return_of_the_policy_that_fell():
 @pytest.fixture
 def cheetah():
     env, rng = make_env("halfcheetah-medium-v2", "offline_tasks"), np.random.default_rng(0)
-    return env, collect.record(env, [lambda observation, memory: (rng.uniform(-1, 1, 6), memory)], 100, 0, rng)
+    return env, collect.record(
+        env, [lambda observation, memory: (rng.uniform(-1, 1, 6), memory)], 100, 0, rng
+    )
 
 
 def test_a_true_step_is_the_recorded_one(cheetah):
     env, arrays = cheetah
     states, actions = torch.tensor(arrays["observations"]), torch.tensor(arrays["actions"])
-    found = torch.stack([truth.true_step(env.unwrapped, *pair) for pair in zip(states, actions, strict=True)])
+    found = torch.stack(
+        [truth.true_step(env.unwrapped, *pair) for pair in zip(states, actions, strict=True)]
+    )
     recorded = np.c_[arrays["next_observations"] - arrays["observations"], arrays["rewards"]]
     np.testing.assert_allclose(found, recorded, atol=1e-3)
 
 
 def test_the_readings_part_where_the_elites_disagree_because_they_are_wrong(cheetah, monkeypatch):
-    """The two elites miss the reward by +-|a_0|, while u all but stands still. The third member is no elite."""
+    """The two elites miss the reward by +-|a_0|, while u all but stands still.
+
+    The third member is no elite.
+    """
     monkeypatch.setattr(penalties, "ROLLOUTS", 40)
     env, arrays = cheetah
     agent = make_agent(moba, arrays)
     fix_output(agent.actor.head.mlp, [0.0] * 12)  # a log sd of 0 makes epsilon 2/7
 
     def forward(states, actions):
-        mean = torch.stack([truth.true_step(env.unwrapped, *pair) for pair in zip(states, actions, strict=True)])
+        mean = torch.stack(
+            [truth.true_step(env.unwrapped, *pair) for pair in zip(states, actions, strict=True)]
+        )
         mean, miss = mean.repeat(3, 1, 1), actions[:, 0].abs()
         mean[:, :, -1] += torch.stack([miss, -miss, 100 - 100 * miss])
         return mean, (1e-3 * miss - np.log(18).item())[:, None].expand_as(mean)
 
     agent.model.forward = forward
+    agent.data.task = env.unwrapped
     with pytest.warns(stats.ConstantInputWarning):  # of epsilon
-        found = penalties.measure(Rebuilt(moba, agent, [env]))
+        found = penalties.measure(Rebuilt(moba, agent))
     ranks = [found[f"rank_{name}"] for name in ("paper", "coverage", "fixed", "omega")]
     assert ranks == pytest.approx([-1, 1, 1, 1], abs=0.01)
-    assert found["worst_paper"] < 0.9 < found["worst_fixed"] < 1.01 < found["worst_coverage"] < found["worst_error"]
+    assert (
+        found["worst_paper"]
+        < 0.9
+        < found["worst_fixed"]
+        < 1.01
+        < found["worst_coverage"]
+        < found["worst_error"]
+    )

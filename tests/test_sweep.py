@@ -22,16 +22,23 @@ def dry_run(capsys, grid, *flags):
     return [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
 
 
-def test_only_runs_that_have_finished_on_the_same_data_and_script_are_skipped(runner, write_grid, arrays, capsys):
+def test_only_runs_that_have_finished_on_the_same_data_and_script_are_skipped(
+    runner, write_grid, arrays, capsys
+):
     def seeds_to_run(*flags):
-        return [word for command in dry_run(capsys, grid, *flags) for word in command if word.startswith("--seed")]
+        return [
+            word
+            for command in dry_run(capsys, grid, *flags)
+            for word in command
+            if word.startswith("--seed")
+        ]
 
     grid = write_grid(seeds=[0, 1, 2])
     cut_short(runner)
     finished = runner.train(seed=1) / "result.json"
     assert seeds_to_run() == ["--seed=0", "--seed=2"]
     assert len(seeds_to_run("--tau", "0.5")) == 3
-    finished.write_text(finished.read_text().replace(runner.script.SCRIPT_SHA256, "edited"))
+    finished.write_text(finished.read_text().replace(runner.script.CODE, "edited"))
     assert (len(seeds_to_run()), len(seeds_to_run("--existing", "resume"))) == (3, 2)
     write_hdf5(runner.dataset, arrays | {"rewards": -arrays["rewards"]})
     assert len(seeds_to_run("--existing", "resume")) == 3
@@ -52,9 +59,16 @@ def test_a_failure_stops_no_other_run_and_is_listed_with_its_log(runner, write_g
 def test_ctrl_c_lets_each_run_save_and_the_same_command_finishes(runner, write_grid, tmp_path):
     length = {"max_timesteps": 600, "eval_freq": 600}
     command = [write_grid(seeds=[0, 1, 2], **length), "--workers", "1"]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+        "start_new_session": True,
+    }
     process = subprocess.Popen([sys.executable, ROOT / "tools/sweep.py", *command], **options)
-    wait_for(process, lambda: any(path.stat().st_size for path in runner.runs.glob("*/metrics.jsonl")))
+    wait_for(
+        process, lambda: any(path.stat().st_size for path in runner.runs.glob("*/metrics.jsonl"))
+    )
     os.killpg(process.pid, signal.SIGINT)
     assert "The same command goes on" in process.communicate()[0]
     assert process.returncode == 130
@@ -68,13 +82,25 @@ def test_ctrl_c_lets_each_run_save_and_the_same_command_finishes(runner, write_g
 
 def test_a_container_goes_before_python(write_grid, capsys):
     (command,) = dry_run(capsys, write_grid(), "--container", "apptainer exec --nv 'my image.sif'")
-    assert command[:6] == ["apptainer", "exec", "--nv", "my image.sif", "python", str(ROOT / "algorithms/td3_bc.py")]
-    assert "no program no-such" in refusal(sweep.main, [write_grid(), "--container", "no-such exec"])
+    assert command[:6] == [
+        "apptainer",
+        "exec",
+        "--nv",
+        "my image.sif",
+        "python",
+        str(ROOT / "algorithms/td3_bc.py"),
+    ]
+    assert "no program no-such" in refusal(
+        sweep.main, [write_grid(), "--container", "no-such exec"]
+    )
 
 
 def test_workers_take_the_visible_gpus_in_turn(script, monkeypatch):
     def gpus(workers, runs_per_gpu=1, on_cpu=False):
-        return [env.get("CUDA_VISIBLE_DEVICES") for env in local.worker_environments(workers, runs_per_gpu, on_cpu)]
+        return [
+            env.get("CUDA_VISIBLE_DEVICES")
+            for env in local.worker_environments(workers, runs_per_gpu, on_cpu)
+        ]
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

@@ -1,7 +1,8 @@
 """Small Gymnasium environments for tests, registered on import."""
 
 import os
-import signal
+import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -34,16 +35,50 @@ class DriftWithData(Drift):
         return recording()
 
 
-class Signalling(Drift):
-    """Sends SIGTERM to its own process in mid-episode, while `armed`."""
+class Gated(Drift):
+    """An episode notes its process in the folder `gate`, and waits for a file `open` there."""
 
-    armed = False
+    def __init__(self, gate):
+        self.gate = Path(gate)
+
+    def reset(self, **options):
+        (self.gate / f"{os.getpid()}.pid").touch()
+        while not (self.gate / "open").exists():
+            time.sleep(0.01)
+        return super().reset(**options)
+
+
+class Faulty(Drift):
+    def __init__(self, dies=False):
+        self.dies = dies
 
     def step(self, action):
-        if Signalling.armed:
-            os.kill(os.getpid(), signal.SIGTERM)
-            raise AssertionError("the evaluation went on after the signal")
-        return super().step(action)
+        if self.dies:
+            os._exit(3)
+        raise RuntimeError("the simulator broke")
+
+
+class Adjustable(Drift):
+    """Pays `pay` a step, never falls, and succeeds on its second step if it started above 0."""
+
+    def __init__(self, pay=1, bound=None):
+        self.pay = pay
+        if bound:
+            self.action_space = gym.spaces.Box(-bound, bound, (2,))
+
+    def step(self, action):
+        self.state[2] += 10
+        return (
+            self.state.copy(),
+            self.pay,
+            False,
+            False,
+            {"success": self.state[0] > 0 and 15 < self.state[2] < 25},
+        )
+
+
+class Goals(Drift):
+    terminals_come_in_runs = True
 
 
 class Filmed(Drift):
@@ -81,7 +116,8 @@ class Matrices(gym.Env):
 
 
 class HiddenWiring(gym.Env):
-    """Steer a point to 0. In half of the episodes the action is reversed, which no single observation shows."""
+    """Steer a point to 0. In half of the episodes the action is reversed, which no single
+    observation shows."""
 
     observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
     action_space = gym.spaces.Box(-1, 1, (1,))
@@ -96,8 +132,20 @@ class HiddenWiring(gym.Env):
         return self.state, -abs(self.state[0]), False, False, {}
 
 
-for task in Drift, DriftWithData, Signalling, Filmed, DictObservations, Matrices, HiddenWiring:
+for task in (
+    Drift,
+    DriftWithData,
+    Gated,
+    Faulty,
+    Adjustable,
+    Goals,
+    Filmed,
+    DictObservations,
+    Matrices,
+    HiddenWiring,
+):
     gym.register(f"{task.__name__}-v0", task, max_episode_steps=LIMIT)
+gym.register("Endless-v0", Adjustable)
 
 
 def recording(episodes=30):
@@ -108,7 +156,9 @@ def recording(episodes=30):
         while not ended:
             action = rng.uniform(LOW, HIGH).astype(np.float32)
             following, reward, terminated, truncated, _ = env.step(action)
-            rows.append((observation, action, reward, following, terminated, truncated and not terminated))
+            rows.append(
+                (observation, action, reward, following, terminated, truncated and not terminated)
+            )
             observation, ended = following, terminated or truncated
     keys = "observations", "actions", "rewards", "next_observations", "terminals", "timeouts"
     return {

@@ -1,9 +1,11 @@
 """Record a dataset in D4RL's HDF5 layout by rolling out policies in a Gymnasium environment.
 
-    python tools/collect.py --env InvertedPendulum-v5 --policy random --steps 20000 --output data/inverted.hdf5
+    python tools/collect.py --env InvertedPendulum-v5 --policy random --steps 20000 \\
+        --output data/inverted.hdf5
 
-A policy is the word `random`, a run's policy.pt2, or an .npz snapshot in the DOPE layout, whose actions are sampled.
-Several policies get equal shares of the rows. Loading a policy.pt2 can run code: load only files that you trust.
+A policy is the word `random`, a run's policy.pt2, or an .npz snapshot in the DOPE layout, whose
+actions are sampled. Several policies get equal shares of the rows. Loading a policy.pt2 can run
+code: load only files that you trust.
 """
 
 import argparse
@@ -15,7 +17,15 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from support.common import add_output_options, blame, check_output, make_env, new_hdf5, new_parser
+from support.common import (
+    add_env_options,
+    add_output_options,
+    blame,
+    check_output,
+    make_env,
+    new_hdf5,
+    new_parser,
+)
 from support.policies import Policy, load_policy
 from tqdm import tqdm
 
@@ -25,7 +35,9 @@ def record(
 ) -> dict[str, np.ndarray]:
     space = env.action_space
     assert isinstance(space, gym.spaces.Box)
-    low, high, observation_size = space.low.ravel(), space.high.ravel(), gym.spaces.flatdim(env.observation_space)
+    low = space.low.ravel()
+    high = space.high.ravel()
+    observation_size = gym.spaces.flatdim(env.observation_space)
     data: dict[str, np.ndarray] = {
         "observations": np.zeros((steps, observation_size), np.float32),
         "actions": np.zeros((steps, low.size), np.float32),
@@ -41,8 +53,12 @@ def record(
             observation, memory = env.reset(seed=int(rng.integers(2**31)))[0], None
         data["observations"][row] = observation.ravel()
         action, memory = policies[turns[row]](data["observations"][row], memory)
-        data["actions"][row] = np.clip(rng.normal(action.ravel(), noise) if noise else action.ravel(), low, high)
-        observation, reward, terminated, truncated, _ = env.step(data["actions"][row].reshape(space.shape).copy())
+        data["actions"][row] = np.clip(
+            rng.normal(action.ravel(), noise) if noise else action.ravel(), low, high
+        )
+        observation, reward, terminated, truncated, _ = env.step(
+            data["actions"][row].reshape(space.shape).copy()
+        )
         handover = row + 1 < steps and turns[row + 1] != turns[row]  # no episode has two policies
         ended = terminated or truncated or handover
         data["rewards"][row], data["next_observations"][row] = reward, observation.ravel()
@@ -57,8 +73,11 @@ def describe(args: argparse.Namespace, env: gym.Env) -> dict[str, str]:
     recipe = {
         "env": args.env,
         "env_package": args.env_package,
+        "env_kwargs": args.env_kwargs or {},
         "policies": names,
-        "policy_sha256": [hashlib.sha256(path.read_bytes()).hexdigest() if path.suffix else None for path in paths],
+        "policy_sha256": [
+            hashlib.sha256(path.read_bytes()).hexdigest() if path.suffix else None for path in paths
+        ],
         "steps": args.steps,
         "noise": args.noise,
         "seed": args.seed,
@@ -66,17 +85,29 @@ def describe(args: argparse.Namespace, env: gym.Env) -> dict[str, str]:
     }
     # A recording under a benchmark task's name is not that benchmark's data.
     kind = "stand-in recorded" if hasattr(env.unwrapped, "get_dataset") else "recorded"
-    return {"origin": f"{kind} in {args.env} from {', '.join(names)}, seed {args.seed}", "recipe": json.dumps(recipe)}
+    return {
+        "origin": f"{kind} in {args.env} from {', '.join(names)}, seed {args.seed}",
+        "recipe": json.dumps(recipe, default=str),
+    }
 
 
 def parse_args(argv: list[str] | None) -> argparse.Namespace:
     parser = new_parser(__doc__)
     parser.add_argument("--env", required=True, help="a Gymnasium environment with Box spaces")
-    parser.add_argument("--env_package", default="offline_tasks", help="module to import when env is not registered")
-    parser.add_argument("--policy", nargs="+", default=["random"], help="random, policy.pt2 or .npz; one or more")
+    add_env_options(parser, "offline_tasks")
+    parser.add_argument(
+        "--policy", nargs="+", default=["random"], help="random, policy.pt2 or .npz; one or more"
+    )
     parser.add_argument("--steps", type=float, default=1e6, help="rows in all (default: 1e6)")
-    parser.add_argument("--noise", type=float, default=0.0, help="sd of Gaussian noise added to actions (default: 0)")
-    parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same data (default: 0)")
+    parser.add_argument(
+        "--noise",
+        type=float,
+        default=0.0,
+        help="sd of Gaussian noise added to actions (default: 0)",
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the same seed gives the same data (default: 0)"
+    )
     add_output_options(parser)
     args = parser.parse_args(argv)
     if not args.steps.is_integer() or args.steps < len(args.policy):
@@ -91,7 +122,7 @@ def main(argv: list[str] | None = None) -> None:
     args = parse_args(argv)
     rng = np.random.default_rng(args.seed)
     with blame(f"env {args.env}"):
-        env = make_env(args.env, args.env_package)
+        env = make_env(args.env, args.env_package, **args.env_kwargs or {})
     env.action_space.seed(int(rng.integers(2**31)))
     policies = []
     for name in args.policy:
@@ -106,7 +137,9 @@ def main(argv: list[str] | None = None) -> None:
     ends = np.flatnonzero(data["terminals"] | data["timeouts"])
     summary = f"Wrote {args.output}: {args.steps:,} rows, {len(ends):,} episodes"
     if len(ends):
-        summary += f", mean return {data['rewards'][: ends[-1] + 1].sum(dtype=float) / len(ends):.1f}"
+        summary += (
+            f", mean return {data['rewards'][: ends[-1] + 1].sum(dtype=float) / len(ends):.1f}"
+        )
     print(summary)
 
 

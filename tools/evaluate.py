@@ -2,6 +2,7 @@
 
     python tools/evaluate.py runs/<run> --episodes 100
     python tools/evaluate.py runs/<run> --video policy.mp4
+    python tools/evaluate.py runs/<run>/policies/500000.pt2
     python tools/evaluate.py policy.pt2 --env Pendulum-v1
 
 Loading a policy.pt2 can run code: load only files that you trust.
@@ -16,15 +17,29 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from support.common import blame, make_env, new_file, new_parser, positive, user_path
+from support.common import (
+    add_env_options,
+    blame,
+    make_env,
+    new_file,
+    new_parser,
+    positive,
+    user_path,
+)
 from support.policies import Policy, load_policy
-from support.runs import read_run
+from support.runs import read_settings, status_of
 from tqdm import tqdm
 
 
-def play(env: Any, policy: Policy, seed: int, on_step: Callable[[], object] = lambda: None) -> float:
+def play(
+    env: Any, policy: Policy, seed: int, on_step: Callable[[], object] = lambda: None
+) -> float:
     """One episode's return."""
-    observation, memory, total, ended, space = env.reset(seed=seed)[0], None, 0.0, False, env.action_space
+    observation = env.reset(seed=seed)[0]
+    memory = None
+    total = 0.0
+    ended = False
+    space = env.action_space
     while not ended:
         on_step()
         action, memory = policy(np.asarray(observation, np.float32).ravel(), memory)
@@ -37,9 +52,11 @@ def play(env: Any, policy: Policy, seed: int, on_step: Callable[[], object] = la
 def film(args: argparse.Namespace, policy: Policy, seed: int) -> None:
     import imageio.v2 as imageio
 
+    options = args.env_kwargs | {"render_mode": "rgb_array"}
     with ExitStack() as stack:
-        env = stack.enter_context(make_env(args.env, args.env_package, render_mode="rgb_array"))
-        partial, rate = stack.enter_context(new_file(args.video)), env.metadata.get("render_fps", 30)
+        env = stack.enter_context(make_env(args.env, args.env_package, **options))
+        partial = stack.enter_context(new_file(args.video))
+        rate = env.metadata.get("render_fps", 30)
         writer: Any = stack.enter_context(imageio.get_writer(partial, fps=rate, macro_block_size=2))
         play(env, policy, seed, lambda: writer.append_data(env.render()))
 
@@ -51,11 +68,15 @@ def describe(values: list[float]) -> str:
 
 def parse_args(argv: list[str] | None) -> argparse.Namespace:
     parser = new_parser(__doc__)
-    parser.add_argument("run", type=user_path, help="a finished run's folder, or a policy.pt2")
-    parser.add_argument("--episodes", type=positive, default=100, help="how many to play (default: 100)")
-    parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same starts (default: 0)")
+    parser.add_argument("run", type=user_path, help="a finished run's folder, or a .pt2 policy")
+    parser.add_argument(
+        "--episodes", type=positive, default=100, help="how many to play (default: 100)"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the same seed gives the same starts (default: 0)"
+    )
     parser.add_argument("--env", default="", help="a Gymnasium environment (default: the run's)")
-    parser.add_argument("--env_package", default="", help="module to import when env is not registered")
+    add_env_options(parser, None)
     parser.add_argument("--video", type=user_path, help="an .mp4 file to write")
     args = parser.parse_args(argv)
     if args.seed < 0:
@@ -65,11 +86,23 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
     if not args.run.exists():
         parser.error(f"{args.run} does not exist")
 
-    args.policy, settings = args.run / "policy.pt2" if args.run.is_dir() else args.run, {}
-    if args.run.is_dir() or (args.run.parent / "result.json").exists():
-        with blame(f"run {args.policy.parent}"):
-            settings = read_run(args.policy.parent).settings
-    args.env = args.env or settings.get("env") or parser.error("the policy's environment is not known: pass --env")
+    args.policy = args.run / "policy.pt2" if args.run.is_dir() else args.run
+    folder = (
+        args.policy.parent.parent if args.policy.parent.name == "policies" else args.policy.parent
+    )
+    settings = {}
+    if args.run.is_dir() or (folder / "metrics.jsonl").exists():
+        with blame(f"run {folder}"):
+            settings = read_settings(folder)
+            if not args.policy.exists():
+                remedy = "name one of its policies/, or give the run's command again"
+                raise ValueError(f"it is {status_of(folder)} and has no policy.pt2: {remedy}")
+    if args.env_kwargs is None:
+        is_the_runs = args.env in ("", settings.get("env"))
+        args.env_kwargs = settings.get("env_kwargs", {}) if is_the_runs else {}
+    args.env = args.env or settings.get("env")
+    if not args.env:
+        parser.error("the policy's environment is not known: pass --env")
     args.env_package = args.env_package or settings.get("env_package", "offline_tasks")
     return args
 
@@ -81,7 +114,9 @@ def main(argv: list[str] | None = None) -> None:
     rng = np.random.default_rng(args.seed)
     seeds = rng.integers(2**32, size=args.episodes).tolist()
     with blame(f"env {args.env}"):
-        env: Any = make_env(args.env, args.env_package)
+        env: Any = make_env(args.env, args.env_package, **args.env_kwargs)
+        if not env.spec.max_episode_steps:
+            raise ValueError("it has no step limit: pass --env_kwargs '{max_episode_steps: 1000}'")
     with blame(f"policy {args.policy}"):
         policy = load_policy(str(args.policy), env, rng)
     if args.video:
@@ -89,11 +124,20 @@ def main(argv: list[str] | None = None) -> None:
             film(args, policy, seeds[0])
         print(f"Wrote {args.video}")
 
-    returns = [play(env, policy, seed) for seed in tqdm(seeds, unit="episode", leave=False, disable=None)]
-    print(f"{args.env}, mean ± standard error of {len(returns)} episodes" if len(returns) > 1 else args.env)
+    returns = [
+        play(env, policy, seed) for seed in tqdm(seeds, unit="episode", leave=False, disable=None)
+    ]
+    print(
+        f"{args.env}, mean ± standard error of {len(returns)} episodes"
+        if len(returns) > 1
+        else args.env
+    )
     print(f"Return: {describe(returns)}")
     if hasattr(env.unwrapped, "get_normalized_score"):
-        print(f"Score: {describe([100 * env.unwrapped.get_normalized_score(total) for total in returns])}")
+        print(
+            "Score: "
+            f"{describe([100 * env.unwrapped.get_normalized_score(total) for total in returns])}"
+        )
 
 
 if __name__ == "__main__":

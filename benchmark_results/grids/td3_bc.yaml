@@ -1,5 +1,6 @@
-# Does CURE-TD3+BC beat TD3+BC, and is it the adaptivity that does? walker2d checks the two candidates for the preset.
+# Does the paper's CURE-TD3+BC beat TD3+BC, and is it the adaptivity that does?
 configs: [stand_ins/hopper_medium]
+presets: [presets/paper]
 seeds: [1, 2, 3]
 settings:
   checkpoints_path: runs/td3_bc
@@ -17,5 +18,4 @@ blocks:
     configs: [stand_ins/hopper_medium, stand_ins/walker2d_medium]
   - scripts: [cure_td3_bc]  # added on hopper after the constant at 2 failed, and on walker2d after cure_norm did
     configs: [stand_ins/hopper_medium, stand_ins/walker2d_medium]
-    presets: [presets/steady]
-    settings: {name: ceiling_norm}
+    settings: {name: ceiling_norm, critic_layer_norm: true, cure_constant_alpha: 5}

@@ -11,11 +11,14 @@ from typing import Any
 
 import gymnasium as gym
 import h5py
+import yaml
 
 
 def new_parser(description: str | None) -> argparse.ArgumentParser:
     formatter = argparse.RawDescriptionHelpFormatter
-    return argparse.ArgumentParser(description=description, formatter_class=formatter, allow_abbrev=False)
+    return argparse.ArgumentParser(
+        description=description, formatter_class=formatter, allow_abbrev=False
+    )
 
 
 def positive(text: str) -> int:
@@ -29,30 +32,54 @@ def user_path(text: str) -> Path:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    return "".join(f"; did you mean {nearest}?" for nearest in difflib.get_close_matches(word, list(known), n=1))
+    return "".join(
+        f"; did you mean {nearest}?"
+        for nearest in difflib.get_close_matches(word, list(known), n=1)
+    )
 
 
 @contextmanager
 def blame(subject: str, extra: str = "") -> Iterator[None]:
-    """Turn an error in the block into a short message about `subject`. `extra` installs what the block imports."""
+    """Turn an error in the block into a short message about `subject`.
+
+    `extra` installs what the block imports.
+    """
     try:
         yield
     except Exception as error:
         missing = extra and isinstance(error, ImportError)
-        sys.exit(f"error: {subject}: {error}" + (f"; install this project with its [{extra}] extra" if missing else ""))
+        sys.exit(
+            f"error: {subject}: {error}"
+            + (f"; install this project with its [{extra}] extra" if missing else "")
+        )
 
 
 def make_env(name: str, package: str, **options: Any) -> gym.Env:
+    """`name` may be `module:Name-v0`."""
     if name not in gym.registry:
         sys.path.append(str(Path.cwd()))  # where a user's own module is likeliest to be
-        importlib.import_module(package)
+        module, _, name = name.rpartition(":")
+        importlib.import_module(module or package)
     if name not in gym.registry:
         raise ValueError(f"unknown environment{suggest(name, gym.registry)}")
     env = gym.make(name, **options)
     for space in (env.observation_space, env.action_space):
         if not isinstance(space, gym.spaces.Box):
-            raise ValueError(f"observations and actions must be Box spaces, not {type(space).__name__}")
+            raise ValueError(
+                f"observations and actions must be Box spaces, not {type(space).__name__}"
+            )
     return env
+
+
+def add_env_options(parser: argparse.ArgumentParser, package: str | None) -> None:
+    def mapping(text: str) -> dict[str, Any]:
+        try:
+            return dict(**yaml.safe_load(text))
+        except (TypeError, yaml.YAMLError):
+            raise argparse.ArgumentTypeError("must read '{name: value, ...}'") from None
+
+    parser.add_argument("--env_package", default=package, help="module that registers the env")
+    parser.add_argument("--env_kwargs", type=mapping, help="arguments of gym.make: '{g: 2.0}'")
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
@@ -71,7 +98,10 @@ def check_output(parser: argparse.ArgumentParser, args: argparse.Namespace) -> P
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """Where to write what takes the place of `path` once the block has ended well. It has the same suffix."""
+    """Where to write what takes the place of `path` once the block has ended well.
+
+    It has the same suffix.
+    """
     partial = path.with_suffix(f".part{path.suffix}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

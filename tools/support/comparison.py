@@ -7,9 +7,10 @@ from pathlib import Path
 
 from support.runs import Run
 
-# Settings that do not say what a run is. The data is told by its hash, and a model loaded from elsewhere by its path.
-INCIDENTAL = "seed env dataset device threads compile existing log_freq name track project group checkpoints_path"
-INCIDENTAL += " model_cache"
+# Settings that do not say what a run is. The data is told by its hash, and a loaded model by path.
+INCIDENTAL = {"seed", "env", "dataset", "checkpoints_path", "model_cache", "name", "existing"}
+INCIDENTAL |= {"device", "threads", "compile", "track", "project", "group"}
+INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies"}
 OWN_DATA = "the task's own"
 ABSENT = "unset"
 
@@ -19,9 +20,11 @@ Traits = dict[str, str]
 
 @dataclass
 class Comparison:
-    cells: dict[tuple[str, str], list[Run]] = field(default_factory=dict)  # by the task's label and the method's
+    # By the task's label and the method's.
+    cells: dict[tuple[str, str], list[Run]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    repeats: dict[Path, str] = field(default_factory=dict)  # folders whose seed another one has in the same cell
+    # Folders whose seed another one has in the same cell.
+    repeats: dict[Path, str] = field(default_factory=dict)
 
     @property
     def tasks(self) -> list[str]:
@@ -46,28 +49,41 @@ def task_labels(runs: list[Run]) -> dict[Task, str]:
     labels = {}
     for task, run in examples.items():
         kind = "stand-in" if run.result["dataset_origin"].startswith("stand-in") else ""
-        file = "" if has_own_data(run) else Path(run.settings.get("dataset") or "").name or "unverified data"
+        file = (
+            ""
+            if has_own_data(run)
+            else Path(run.settings.get("dataset") or "").name or "unverified data"
+        )
         labels[task] = f"{task[0]} ({' '.join(filter(None, [kind, file]))})" if file else task[0]
     counts = Counter(labels.values())
-    return {task: label + f" #{task[1][:8]}" * (counts[label] > 1) for task, label in labels.items()}
+    return {
+        task: label + f" #{task[1][:8]}" * (counts[label] > 1) for task, label in labels.items()
+    }
 
 
 def traits(run: Run, any_version: bool) -> Traits:
-    found = {key: value for key, value in run.settings.items() if key not in INCIDENTAL.split()}
+    found = {key: value for key, value in run.settings.items() if key not in INCIDENTAL}
     found |= {"algorithm": run.result["algorithm"]}
     if run.result["steps"] != run.settings.get("max_timesteps"):
         found["steps"] = run.result["steps"]
     if not any_version:
-        found["script"] = str(run.result.get("script_sha256"))[:8]
-    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in found.items()}
+        found["script"] = "+".join(version[:8] for version in run.code)
+    return {
+        key: value if isinstance(value, str) else json.dumps(value) for key, value in found.items()
+    }
 
 
 def differing(group: list[Traits]) -> set[str]:
-    return {key for key in set().union(*group) if len({member.get(key, ABSENT) for member in group}) > 1}
+    return {
+        key for key in set().union(*group) if len({member.get(key, ABSENT) for member in group}) > 1
+    }
 
 
-def method_labels(name: str, runs: list[Run], described: list[Traits], notes: list[str]) -> list[str]:
-    """For runs of one name: that name, and each setting that varies on some task, unless it has its usual value."""
+def method_labels(
+    name: str, runs: list[Run], described: list[Traits], notes: list[str]
+) -> list[str]:
+    """For runs of one name: that name, and each setting that varies on some task, unless it has its
+    usual value."""
     by_task = defaultdict(list)
     for run, found in zip(runs, described, strict=True):
         by_task[task_of(run)].append(found)
@@ -80,8 +96,22 @@ def method_labels(name: str, runs: list[Run], described: list[Traits], notes: li
     if between := sorted(differing(described).difference(keys)):
         notes.append(f"Between tasks, {name} differs in {', '.join(between)}.")
     if "script" in keys:
-        notes.append(f"{name} ran with different versions of its script; --any_script_version pools them.")
-    return [" ".join([name, *(pair for pair in variant if pair not in usual)]) for variant in variants]
+        notes.append(
+            f"{name} ran with different versions of its script; --any_script_version pools them."
+        )
+    return [
+        " ".join([name, *(pair for pair in variant if pair not in usual)]) for variant in variants
+    ]
+
+
+def cautions(run: Run) -> list[str]:
+    notes = []
+    if len(run.code) > 1:
+        steps = ", ".join(f"{entry['after_step']:,}" for entry in run.result["code"][1:])
+        notes.append(f"The code of {run.folder.name} changed during it, after update {steps}.")
+    if step := run.result.get("runaway_q_step"):
+        notes.append(f"Q ran away in {run.folder.name}, by update {step:,}.")
+    return notes
 
 
 def compare(runs: list[Run], any_version: bool = False) -> Comparison:
@@ -90,7 +120,9 @@ def compare(runs: list[Run], any_version: bool = False) -> Comparison:
         by_name[run.name].append(run)
     taken: set[str] = set()
     for name, group in sorted(by_name.items()):
-        labels = method_labels(name, group, [traits(run, any_version) for run in group], comparison.notes)
+        labels = method_labels(
+            name, group, [traits(run, any_version) for run in group], comparison.notes
+        )
         labels = [f"{label} (as named)" if label in taken else label for label in labels]
         taken.update(labels)
         for run, label in zip(group, labels, strict=True):
@@ -99,4 +131,5 @@ def compare(runs: list[Run], any_version: bool = False) -> Comparison:
                 comparison.repeats[run.folder] = f"it repeats {twins[0].folder}"
             else:
                 cell.append(run)
+                comparison.notes += cautions(run)
     return comparison

@@ -19,44 +19,59 @@ CONTEXTS = "learned", "noisy", "random"
 class Rebuilt:
     script: ModuleType
     agent: Any
-    envs: list[Any]
 
 
 def rebuild(run: Run, script_name: str, dataset: Path | None) -> Rebuilt:
     """On the CPU, in fp32, and without a change to the run folder."""
     path = find("script", script_name or run.result["algorithm"])
     script = import_script(path.resolve())
-    if run.result.get("script_sha256") != script.SCRIPT_SHA256:
-        print(f"note: {path} is not exactly the script that made this run; --script names another", file=sys.stderr)
+    if run.code[-1] != script.CODE:
+        message = f"note: {path} is not the code that made this run; --script names another"
+        print(message, file=sys.stderr)
     checkpoint = script.read_record(run.folder / "checkpoint.pt")
-    settings = {"config": run.folder / "config.yaml", "n_episodes": 1} | ({"dataset": dataset} if dataset else {})
+    settings = {"config": run.folder / "config.yaml", "device": "cpu"} | (
+        {"dataset": dataset} if dataset else {}
+    )
     config = script.parse_config([f"--{key}={value}" for key, value in settings.items()])
     if config.dataset and not Path(config.dataset).expanduser().exists():
-        raise ValueError(f"its data, {config.dataset}, is not there; --dataset says where it is now")
-    envs = script.make_envs(config)
-    data = script.load_data(config, envs, torch.device("cpu"))
+        raise ValueError(
+            f"its data, {config.dataset}, is not there; --dataset says where it is now"
+        )
+    data = script.load_data(config)
     if data.sha256 != run.result["dataset_sha256"]:
-        raise ValueError(f"{config.dataset or config.env} is not the data that it trained on; pass that as --dataset")
+        raise ValueError(
+            f"{config.dataset or config.env} is not the data that it trained on; "
+            "pass that as --dataset"
+        )
     agent = script.Agent(config, data)
     agent.load_state_dict(checkpoint["agent"])
-    return Rebuilt(script, agent, envs)
+    return Rebuilt(script, agent)
 
 
-def conservatism(rebuilt: Rebuilt, count: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Observations from the data, with CURE's u at the policy's deterministic action, and its alpha."""
+def conservatism(
+    rebuilt: Rebuilt, count: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Observations from the data, with CURE's u at the policy's deterministic action, and its
+    alpha."""
     agent, generator = rebuilt.agent, torch.Generator().manual_seed(seed)
-    observations = agent.data.observations[torch.randperm(len(agent.data.rewards), generator=generator)[:count]]
-    states, actions = agent.state_scaler(observations), agent.action_scaler(agent.policy()(observations))
+    observations = agent.data.observations[
+        torch.randperm(len(agent.data.rewards), generator=generator)[:count]
+    ]
+    states = agent.state_scaler(observations)
+    actions = agent.action_scaler(agent.policy()(observations))
     if rebuilt.script.ALGORITHM.endswith("cql"):  # its critics take several actions for each state
         actions = actions[:, None]
     u = agent.critics(states, actions).std(0).flatten()
     return observations.numpy(), u.numpy(), agent.coefficient(states, u).numpy()
 
 
-def penalty_terms(rebuilt: Rebuilt, count: int, seed: int) -> tuple[dict[str, Any], dict[int, float]]:
-    """The metrics of the same rollouts under each context, and their mean omega by the number of members."""
+def penalty_terms(
+    rebuilt: Rebuilt, count: int, seed: int
+) -> tuple[dict[str, Any], dict[int, float]]:
+    """The metrics of the same rollouts under each context, and their mean omega by the number of
+    members."""
     script, agent, metrics = rebuilt.script, rebuilt.agent, {}
-    bounds = script.healthy_bounds(agent.config, agent.data, rebuilt.envs)
+    bounds = script.healthy_bounds(agent.config, agent.data)
     agent.history.refresh_if_due(agent, 1)
     for context in CONTEXTS:
         agent.config = replace(agent.config, penalty_context=context, rollout_batch_size=count)
@@ -67,9 +82,15 @@ def penalty_terms(rebuilt: Rebuilt, count: int, seed: int) -> tuple[dict[str, An
     valid = windows.valid.bool()
     rows = torch.randperm(int(valid.sum()))[:5000]
     states, actions = windows.states[:, :-1][valid][rows], windows.actions[:, 1:][valid][rows]
-    mean, log_variance = agent.model(agent.state_scaler.invert(states), agent.action_scaler.invert(actions))
+    mean, log_variance = agent.model(
+        agent.state_scaler.invert(states), agent.action_scaler.invert(actions)
+    )
     omega = {}
-    for size in range(1, len(mean) + 1):  # the best members come first; omega does not depend on the policy's sd
-        terms = script.adaptive_weight(agent.config, torch.zeros_like(actions), mean[:size], log_variance[:size].exp())
+    for size in range(
+        1, len(mean) + 1
+    ):  # the best members come first; omega does not depend on the policy's sd
+        terms = script.adaptive_weight(
+            agent.config, torch.zeros_like(actions), mean[:size], log_variance[:size].exp()
+        )
         omega[size] = float(terms["omega"].mean())
     return metrics, omega

@@ -1,0 +1,68 @@
+"""The units of the data make no difference to what a script learns."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import act, checkpoint, model_free, result, write_hdf5
+
+STATES = "observations", "next_observations"
+
+
+def actions(runner, arrays, observations, **settings):
+    folder = runner.train(dataset=write_hdf5(runner.dataset, arrays), policy_lr=0.01, **settings)
+    return act(folder / "policy.pt2", torch.tensor(observations, dtype=torch.float32))
+
+
+@model_free
+def test_a_column_in_small_units_keeps_its_weight(runner, arrays):
+    for unit in 1e-5, 1e-9, 1e6:
+        data = runner.load(arrays | {key: arrays[key] * [unit, 1, 1] for key in STATES})
+        spreads = runner.script.Agent(runner.config(), data).state_scaler(data.observations).std(0)
+        assert spreads.tolist() == pytest.approx([1, 1, 1], abs=0.1)
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_constant_column_has_no_effect_and_is_named(runner, arrays, capsys, normalize):
+    for key in STATES:
+        arrays[key][:, 1] = np.where(
+            np.arange(len(arrays[key])) % 2, 3.5, np.nextafter(np.float32(3.5), 4)
+        )
+    found = actions(
+        runner, arrays, [[0.2, 3.5, 0], [0.2, 3.6, 0], [0.3, 3.5, 0]], normalize=normalize
+    )
+    torch.testing.assert_close(found[0], found[1])
+    assert not torch.allclose(found[0], found[2])
+    assert "observations [1] never vary" in capsys.readouterr().err
+
+
+def test_rewards_in_far_units_train_as_rewards_of_size_1(runner, arrays):
+    rewards = arrays["rewards"] / np.abs(arrays["rewards"]).mean()
+    plain, small, large = (
+        actions(runner, arrays | {"rewards": rewards * unit}, arrays["observations"][:9])
+        for unit in (1, 1e-4, 3000)
+    )
+    torch.testing.assert_close(small, plain, atol=2e-3, rtol=0)
+    torch.testing.assert_close(large, plain, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("script", ["td3_bc", "cql", "cure_cql", "mopo", "moba"], indirect=True)
+@pytest.mark.parametrize(
+    "rewards", [[0] * 999 + [1], [0.5, -0.5], [60], [0]], ids=["maze", "random", "hammer", "none"]
+)
+def test_the_benchmarks_rewards_keep_their_scale(runner, arrays, rewards):
+    data = runner.load(arrays | {"rewards": np.resize(rewards[::-1], len(arrays["rewards"]))})
+    assert runner.script.Agent(runner.config(), data).reward_unit == 1
+
+
+@pytest.mark.parametrize("script", ["cql"], indirect=True)
+def test_a_scale_that_is_asked_for_takes_effect(runner):
+    plain, scaled = runner.train(), runner.train(reward_scale=1000)
+    key = "critic_adam.squares.0"
+    assert checkpoint(scaled)["agent"][key].sum() > 1000 * checkpoint(plain)["agent"][key].sum()
+    assert result(scaled)["reward_unit"] == 1
+
+
+@model_free
+def test_rewards_cannot_be_normalised_by_equal_returns(runner, arrays):
+    dataset = write_hdf5(runner.dataset, arrays | {"rewards": 0 * arrays["rewards"]})
+    assert "returns differ" in runner.refuse(dataset=dataset, normalize_reward=True)
