@@ -709,8 +709,9 @@ class Agent(nn.Module):
         )
 
     def reward_range(self) -> tuple[Tensor, Tensor]:
+        """What the model may promise: the data's range, widened by its own width on each side."""
         low, high = self.data_reward_range / self.reward_unit
-        return low - self.config.penalty_coef * self.config.max_uncertainty, high
+        return low - (high - low), high + (high - low)
 
     def bellman_target(
         self, batch: Batch, critic_hidden: Tensor, noise: Tensor, temperature: Tensor
@@ -722,7 +723,9 @@ class Agent(nn.Module):
         next_actions, log_pi = sample(self.actor.head(actor_hidden[:, 1:], next_states), noise)
         next_q = self.target_critics(critic_hidden[:, 1:], next_states, next_actions).amin(0)
         target = batch.rewards + discount * (1 - batch.terminals) * (next_q - temperature * log_pi)
-        low, high = self.reward_range()  # an episode that has ended earns 0, so 0 must be within
+        low, high = self.reward_range()
+        low = low - self.config.penalty_coef * self.config.max_uncertainty
+        # An episode that has ended earns 0 from there on, so the range must hold 0.
         return target.clamp(low.clamp(max=0) / (1 - discount), high.clamp(min=0) / (1 - discount))
 
     def critic_loss(self, params: Params, batch: Batch, target: Tensor) -> Loss:
@@ -875,7 +878,7 @@ class Rollouts:
         u = uncertainty(variance).clamp(max=config.max_uncertainty)
         penalty = config.penalty_coef * terms["lambda"] * u
         valid = valid & penalty.isfinite() & terms["rho"].isfinite()
-        rewards = (rewards - penalty).clamp(*agent.reward_range())
+        rewards = rewards.clamp(*agent.reward_range()) - penalty  # a later clip would erase it
 
         next_states = next_states.clamp(self.floor, self.ceiling)
         self.hidden.copy_(hidden.where(valid[:, None, None], self.hidden))
@@ -958,8 +961,6 @@ def cache_entry(config: Config, data_sha256: str, reward_unit: float, precision:
 def load_fit(fit: Fit, path: Path) -> tuple[int, bool]:
     """Give `fit` the entry's state. Returns its step, and whether it is done."""
     if not path.exists():
-        if any(path.parent.glob(f"dynamics-{'?' * 16}.pt")):
-            say(f"note: {path.parent} has models of an older format, which tools/upgrade.py takes")
         return 0, False
     before = copy.deepcopy(fit.state_dict())
     try:
@@ -968,8 +969,9 @@ def load_fit(fit: Fit, path: Path) -> tuple[int, bool]:
             (fit.model if entry["done"] else fit).load_state_dict(entry["state"])
             return entry["step"], entry["done"]
     except Refusal as refusal:
-        kept = path.replace(path.with_suffix(".unreadable"))
         reason = str(refusal).removeprefix("error: ")
+        with blame(reason):
+            kept = path.replace(path.with_suffix(".unreadable"))
         say(f"note: {reason}\nIt is now {kept}, and the model is fitted anew.")
         fit.load_state_dict(before)
         return 0, False
@@ -1012,14 +1014,18 @@ def fit_model(run: "Run") -> None:
     unit = float(run.agent.reward_unit)
     path = cache_entry(config, run.data.sha256, unit, run.progress.precision)
     print(f"Model: {path} (one job at a time fits it; others wait here)", flush=True)
+    fit = Fit(config, run.data, model, unit)
+    step, done = load_fit(fit, path)
     with ExitStack() as stack:
-        with blame(f"cannot write to the model_cache {path.parent}"), run.interruptible():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(f"{path}.lock"))
-        fit = Fit(config, run.data, model, unit)
-        step, done = load_fit(fit, path)
+        if not done:  # a fitted model needs no lock, so its cache may be read-only
+            with blame(f"cannot write to the model_cache {path.parent}"), run.interruptible():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(filelock.FileLock(f"{path}.lock"))
+            step, done = load_fit(fit, path)  # another job may have gone on meanwhile
         if step:
             print("Found the model fitted." if done else f"Resuming the fit after step {step:,}.")
+        elif any(path.parent.glob(f"dynamics-{'?' * 16}.pt")):
+            say(f"note: {path.parent} has models of an older format; see tools/upgrade.py")
         if not done:
             continue_fit(run, fit, path, step)
     model.load_state_dict(fit.model.state_dict())
@@ -1983,8 +1989,10 @@ class Run:
             if compiled is function:
                 return calls[key]()
             say("Compiling, which can take minutes the first time.")
-            if self.step > self.saved_step and not self.exit_at_signal:
-                self.save()  # now, since a signal may end this call halfway through an update
+            if not self.exit_at_signal:  # a signal may end this call halfway through an update,
+                if self.step > self.saved_step + 100:
+                    self.save()
+                self.saved_step = self.step  # and then nothing must be saved
             with self.interruptible():
                 return calls[key]()
 

@@ -731,8 +731,6 @@ def cache_entry(config: Config, data_sha256: str, reward_unit: float, precision:
 def load_fit(fit: Fit, path: Path) -> tuple[int, bool]:
     """Give `fit` the entry's state. Returns its step, and whether it is done."""
     if not path.exists():
-        if any(path.parent.glob(f"dynamics-{'?' * 16}.pt")):
-            say(f"note: {path.parent} has models of an older format, which tools/upgrade.py takes")
         return 0, False
     before = copy.deepcopy(fit.state_dict())
     try:
@@ -741,8 +739,9 @@ def load_fit(fit: Fit, path: Path) -> tuple[int, bool]:
             (fit.model if entry["done"] else fit).load_state_dict(entry["state"])
             return entry["step"], entry["done"]
     except Refusal as refusal:
-        kept = path.replace(path.with_suffix(".unreadable"))
         reason = str(refusal).removeprefix("error: ")
+        with blame(reason):
+            kept = path.replace(path.with_suffix(".unreadable"))
         say(f"note: {reason}\nIt is now {kept}, and the model is fitted anew.")
         fit.load_state_dict(before)
         return 0, False
@@ -785,14 +784,18 @@ def fit_model(run: "Run") -> None:
     unit = float(run.agent.reward_unit)
     path = cache_entry(config, run.data.sha256, unit, run.progress.precision)
     print(f"Model: {path} (one job at a time fits it; others wait here)", flush=True)
+    fit = Fit(config, run.data, model, unit)
+    step, done = load_fit(fit, path)
     with ExitStack() as stack:
-        with blame(f"cannot write to the model_cache {path.parent}"), run.interruptible():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(f"{path}.lock"))
-        fit = Fit(config, run.data, model, unit)
-        step, done = load_fit(fit, path)
+        if not done:  # a fitted model needs no lock, so its cache may be read-only
+            with blame(f"cannot write to the model_cache {path.parent}"), run.interruptible():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(filelock.FileLock(f"{path}.lock"))
+            step, done = load_fit(fit, path)  # another job may have gone on meanwhile
         if step:
             print("Found the model fitted." if done else f"Resuming the fit after step {step:,}.")
+        elif any(path.parent.glob(f"dynamics-{'?' * 16}.pt")):
+            say(f"note: {path.parent} has models of an older format; see tools/upgrade.py")
         if not done:
             continue_fit(run, fit, path, step)
     model.load_state_dict(fit.model.state_dict())
@@ -1753,8 +1756,10 @@ class Run:
             if compiled is function:
                 return calls[key]()
             say("Compiling, which can take minutes the first time.")
-            if self.step > self.saved_step and not self.exit_at_signal:
-                self.save()  # now, since a signal may end this call halfway through an update
+            if not self.exit_at_signal:  # a signal may end this call halfway through an update,
+                if self.step > self.saved_step + 100:
+                    self.save()
+                self.saved_step = self.step  # and then nothing must be saved
             with self.interruptible():
                 return calls[key]()
 

@@ -1338,8 +1338,10 @@ class Run:
             if compiled is function:
                 return calls[key]()
             say("Compiling, which can take minutes the first time.")
-            if self.step > self.saved_step and not self.exit_at_signal:
-                self.save()  # now, since a signal may end this call halfway through an update
+            if not self.exit_at_signal:  # a signal may end this call halfway through an update,
+                if self.step > self.saved_step + 100:
+                    self.save()
+                self.saved_step = self.step  # and then nothing must be saved
             with self.interruptible():
                 return calls[key]()
 

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Records the stand-in datasets into data/, from the policy snapshots of the DOPE benchmark (Fu et al., 2021).
+# A name that ends in _replica, such as hopper_medium_expert_replica, takes the folder of clones instead.
 #
 #     sh benchmark_results/data.sh <folder of snapshots> [dataset ...]
 set -eu
@@ -13,7 +14,12 @@ export OMP_NUM_THREADS=1 OPENBLAS_CORETYPE=Haswell NPY_DISABLE_CPU_FEATURES="X86
 record() { python tools/collect.py --output "data/$name.hdf5" "$@"; }
 
 for name; do
+    robot=${name%%_*}
     case $name in
+    *_medium_replica) record --env "$robot-medium-v2" --policy "$snapshots/${robot}_medium.npz" ;;
+    *_medium_expert_replica)
+        record --env "$robot-medium-expert-v2" --policy "$snapshots/${robot}_medium.npz" "$snapshots/${robot}_expert.npz" ;;
+    hopper_mixed) record --env hopper-medium-replay-v2 --policy "$snapshots"/hopper_online_[0-5].npz --steps 4e5 ;;
     hopper_medium) record --env hopper-medium-v2 --policy "$snapshots"/hopper_online_5.npz ;;
     hopper_small) record --env hopper-medium-replay-v2 --policy "$snapshots"/hopper_online_[0-5].npz --steps 2e5 ;;
     halfcheetah_medium) record --env halfcheetah-medium-v2 --policy "$snapshots"/halfcheetah_online_1.npz ;;

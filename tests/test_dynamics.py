@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import (
     assert_same_run,
+    contents,
     make_agent,
     model_based,
     params,
@@ -286,6 +287,16 @@ def test_refusals_come_before_the_fit(runner, arrays):
     assert "not so in entry 2" in runner.refuse(healthy_low="-1,-9,nan")
     assert "of the data's states lie between" in runner.refuse(healthy_low="0.9,-9,-9")
     assert not runner.settings["model_cache"].exists()
+
+
+def test_a_fitted_model_is_used_without_a_write_to_its_cache(runner):
+    runner.train()
+    cache = runner.settings["model_cache"]
+    (lock := cache / f"{entries(runner)[0].name}.lock").unlink(missing_ok=True)
+    lock.mkdir()  # which no user can open as a lock, whereas root can write anywhere
+    before = contents(cache)
+    assert runner.train(tau=0.1)
+    assert contents(cache) == before
 
 
 def test_a_cache_that_cannot_be_written(runner):

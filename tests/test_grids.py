@@ -34,6 +34,19 @@ def test_the_shipped_grids(name, runs):
     assert len(read_jobs(ROOT / f"grids/{name}.yaml", [], ["python"])) == runs
 
 
+def test_the_full_study_of_the_default():
+    jobs = read_jobs(ROOT / "benchmark_results/grids/default_full.yaml", [], ["python"])
+    assert len(jobs) == 7 * (3 * 3 + 1)
+
+
+def test_the_papers_grids_use_the_papers_settings():
+    for name in "cure_table1", "cure_ablations":
+        jobs = read_jobs(ROOT / f"grids/{name}.yaml", [], ["python"])
+        assert not any(
+            getattr(job.config, "cure_level", 0) or job.config.critic_layer_norm for job in jobs
+        )
+
+
 def test_lists_multiply_blocks_add_and_a_repeated_run_counts_once(grid):
     text = """
 scripts: cure_td3_bc

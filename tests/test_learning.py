@@ -1,47 +1,45 @@
-"""The default path, compiled, learns in a real simulator."""
+"""The default path, compiled, learns in a real simulator, and runs on D4RL's own rows."""
 
 import collect
+import cure_td3_bc
 import pytest
 import torch
-from helpers import MODEL_BASED, flags, result
+from helpers import MODEL_BASED, ROOT, flags, metrics, result
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
-def test_it_beats_random_play_on_the_inverted_pendulum(script, tmp_path):
+def test_it_learns_to_balance_the_inverted_pendulum_from_random_play(script, tmp_path):
+    """Random play lasts 5 steps, a policy that does nothing 24, and the limit is 1,000."""
     task, dataset = ["--env", "InvertedPendulum-v5"], str(tmp_path / "random.hdf5")
     collect.main([*task, "--steps", "20000", "--output", dataset])
-    settings = {
-        "dataset": dataset,
-        "checkpoints_path": tmp_path / "runs",
-        "max_timesteps": 8000,
-        "eval_freq": 400,
-    }
+    settings = {"dataset": dataset, "checkpoints_path": tmp_path / "runs", "keep_policies": 0}
+    settings |= {"max_timesteps": 12_000, "eval_freq": 500, "n_episodes": 3}
+    settings |= {"hidden_dim": 64, "batch_size": 128, "qf_lr": 1e-3}
     if script.ALGORITHM.endswith("td3_bc"):  # the default settings would need far longer
-        settings |= {"tau": 0.03, "qf_lr": 1e-3}
+        settings |= {"tau": 0.05} | ({"alpha": 25} if script.ALGORITHM == "td3_bc" else {})
     elif script.ALGORITHM in MODEL_BASED:
         settings |= {"healthy_low": "-inf,-0.2,-inf,-inf", "healthy_high": "inf,0.2,inf,inf"}
-        settings |= {
-            "model_cache": tmp_path,
-            "n_models": 3,
-            "model_hidden_dim": 64,
-            "model_max_passes": 15,
-        }
-        settings |= {
-            "rollout_freq": 250,
-            "rollout_batch_size": 1000,
-            "rollout_length": 10,
-            "max_timesteps": 6000,
-        }
-        settings |= {"tau": 0.03, "qf_lr": 1e-3, "policy_lr": 1e-3}
-        settings |= (
-            {"gru_dim": 16, "window_length": 4, "batch_size": 64}
-            if script.ALGORITHM == "moba"
-            else {}
-        )
+        settings |= {"model_cache": tmp_path, "n_models": 3, "model_hidden_dim": 64}
+        settings |= {"model_max_passes": 15, "rollout_freq": 250, "rollout_batch_size": 1000}
+        settings |= {"rollout_length": 10, "tau": 0.03, "policy_lr": 1e-3, "max_timesteps": 8000}
+        if script.ALGORITHM == "moba":
+            settings |= {"gru_dim": 16, "window_length": 4, "batch_size": 64}
     else:
-        settings |= {"policy_lr": 1e-3, "cql_n_actions": 3, "batch_size": 64, "cql_alpha": 0.5}
+        settings |= {"policy_lr": 1e-3, "soft_target_update_rate": 0.03, "cql_alpha": 0.5}
+        settings |= {"cql_n_actions": 3, "batch_size": 64, "max_timesteps": 8000}
         settings |= {"max_alpha": 1} if script.ALGORITHM == "cure_cql" else {}
     torch.compiler.reset()
-    script.main([*task, *flags(settings | {"hidden_dim": 64, "n_episodes": 5})])
-    outcome = result(next((tmp_path / "runs").iterdir()))
-    assert outcome["final_return"] > 3 * outcome["dataset_return"]
+    script.main([*task, *flags(settings)])
+    (folder,) = (tmp_path / "runs").iterdir()
+    print([round(row["eval_return"]) for row in metrics(folder) if "eval_return" in row])
+    assert result(folder)["final_return"] > 100
+
+
+def test_the_main_command_on_a_sample_of_d4rl(reference_dir, tmp_path):
+    settings = {"config": ROOT / "configs/hopper_medium.yaml", "checkpoints_path": tmp_path}
+    settings |= {"dataset": reference_dir / "data/d4rl_samples/hopper_medium.hdf5"}
+    cure_td3_bc.main(flags(settings | {"max_timesteps": 200, "compile": False}))
+    (folder,) = tmp_path.iterdir()
+    assert (result(folder)["steps"], len(list(folder.glob("policies/*")))) == (200, 10)
+    assert result(folder)["runaway_q_step"] is None

@@ -106,7 +106,7 @@ def test_metrics_by_step_average_the_rollouts_that_got_there():
     assert metrics["omega_by_step"].tolist() == [1] * 4
 
 
-def test_states_rewards_and_u_are_clipped_after_the_test_for_a_fall():
+def test_states_and_u_are_clipped_after_the_test_for_a_fall():
     data = sequences()
     data["observations"][:2, 1] = 0, 1000
     agent = make_agent(moba, data, rollout_length=1, penalty="fixed", penalty_coef=2)
@@ -114,11 +114,16 @@ def test_states_rewards_and_u_are_clipped_after_the_test_for_a_fall():
     batch, metrics = roll_out(moba, agent, high=2000)
     assert batch.terminals[:, 0].all()
     assert batch.states[0, 1].tolist() == pytest.approx([100, 1050, 100, 100, 100], rel=1e-3)
-    assert (metrics["rollout_u"], metrics["rollout_rewards"]) == (20, data["rewards"].max())
-    fixed_model(agent, means=[-5000] * 3)
-    assert roll_out(moba, agent)[1]["rollout_rewards"].item() == pytest.approx(
-        data["rewards"].min() - 40
-    )
+    assert metrics["rollout_u"] == 20
+
+
+@pytest.mark.parametrize(("promise", "clipped"), [(5000, 3), (2.5, 2.5), (-5000, 0)])
+def test_a_reward_is_clipped_before_its_penalty(promise, clipped):
+    data = sequences() | {"rewards": np.linspace(1, 2, 200, dtype=np.float32)}
+    agent = make_agent(moba, data, rollout_length=1, penalty="fixed", penalty_coef=2, n_elites=1)
+    fixed_model(agent, means=[promise] * 3, variances=[1e-12, 1, 1])  # so u is sqrt(6)
+    rewards = roll_out(moba, agent)[1]["rollout_rewards"].item()
+    assert rewards == pytest.approx(clipped - 2 * math.sqrt(6), abs=1e-4)
 
 
 def test_an_entry_that_the_bounds_leave_open_is_not_clipped():
@@ -129,7 +134,7 @@ def test_an_entry_that_the_bounds_leave_open_is_not_clipped():
     assert (states[:, 0] > 400).all() and (states[:, 1:] == 100).all()
 
 
-@pytest.mark.parametrize(("q", "target"), [(1e6, 2 / 0.01), (-1e6, 0)])
+@pytest.mark.parametrize(("q", "target"), [(1e6, 3 / 0.01), (-1e6, 0)])
 def test_targets_stay_within_what_the_rewards_can_add_up_to(q, target):
     data = sequences() | {"rewards": np.linspace(1, 2, 200, dtype=np.float32)}
     agent = make_agent(moba, data, penalty_coef=0)

@@ -24,7 +24,15 @@ from helpers import (
     status,
     write_hdf5,
 )
-from interruptions import before_update, cut_short, exit_code, saving_every_fourth_update, wait_for
+from interruptions import (
+    Killed,
+    before_update,
+    cut_short,
+    exit_code,
+    kill,
+    saving_every_fourth_update,
+    wait_for,
+)
 from support.runs import status_of
 
 
@@ -73,8 +81,22 @@ def test_a_signal_ends_a_compile_at_once_and_saves_no_half_update(
 
     monkeypatch.setattr(runner.script, "compile_whole", compile_whole)
     assert exit_code(runner, compile=True) == 130
+    assert not (runner.folders()[0] / "checkpoint.pt").exists()  # so an edit needs no --existing
     runner.train()
     assert_same_run(runner.folders()[0], runner.train(checkpoints_path=tmp_path / "whole"))
+
+
+@pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
+def test_a_late_compile_saves_the_work_before_it(runner, monkeypatch):
+    def compile_whole(update):
+        return lambda *draws, **options: (
+            kill(None) if options["cure"] else update(*draws, **options)
+        )
+
+    monkeypatch.setattr(runner.script, "compile_whole", compile_whole)
+    with pytest.raises(Killed):
+        runner.train(compile=True, cure_warmup_steps=102, max_timesteps=200, eval_freq=200)
+    assert checkpoint(runner.folders()[0])["progress"]["step"] == 102
 
 
 @quick_for_one

@@ -1,0 +1,20 @@
+# CURE-TD3+BC's default against TD3+BC, a constant coefficient, and the paper's settings.
+scripts: [cure_td3_bc]
+configs:
+  - replicas/hopper_medium
+  - replicas/walker2d_medium
+  - replicas/halfcheetah_medium
+  - replicas/hopper_medium_expert
+  - replicas/walker2d_medium_expert
+  - replicas/halfcheetah_medium_expert
+  - stand_ins/hopper_mixed
+seeds: [1, 2, 3]
+settings:
+  checkpoints_path: runs/default_full
+  max_timesteps: 200_000
+blocks:
+  - scripts: [td3_bc, cure_td3_bc]
+  - settings: {name: constant, cure_constant_alpha: 2.3}  # the default's mean alpha on seed 0
+  - presets: [presets/paper]
+    seeds: [1]
+    settings: {name: paper}

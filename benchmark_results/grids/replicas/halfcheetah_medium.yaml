@@ -1,0 +1,2 @@
+env: halfcheetah-medium-v2
+dataset: data/halfcheetah_medium_replica.hdf5

@@ -1,0 +1,2 @@
+env: hopper-medium-v2
+dataset: data/hopper_medium_replica.hdf5

@@ -1,0 +1,2 @@
+env: walker2d-medium-v2
+dataset: data/walker2d_medium_replica.hdf5
