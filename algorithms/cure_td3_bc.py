@@ -9,7 +9,7 @@ actor's behaviour-cloning term.
     Eq. 1     u = std_i Q_i(s, pi(s))
     Eq. 2     alpha = min_alpha + (max_alpha - min_alpha) sigmoid(network(s, u))
     Eq. 3     target = min_alpha + (max_alpha - min_alpha) sigmoid((u - threshold) / threshold)
-    Eq. 4     actor: -mean min_i Q_i(s, pi(s)) + mean alpha |pi(s) - a|^2
+    Eq. 4     actor: -mean min_i Q_i(s, pi(s)) + mean w |pi(s) - a|^2;  the paper has w = alpha
 
 Rishav, Michalski and Ebrahimi Kahou, "Bootstrap Ensemble Uncertainty for State-Adaptive
 Regularization in Offline Reinforcement Learning", on top of Fujimoto and Gu, "A Minimalist Approach
@@ -17,8 +17,14 @@ to Offline Reinforcement Learning" (2021).
 
     python algorithms/cure_td3_bc.py --config configs/hopper_medium.yaml
 
-Departure from the paper: the critics share one minibatch, and each weights a row by how often its
-resample holds it. The expected loss is the same.
+Departures from the paper. configs/presets/paper.yaml undoes the first three, and docs/cure.md has
+the measurements.
+- The critics have layer norm. Without it, their Q runs away on narrow data.
+- w = cure_level alpha mean u + min_alpha (TD3+BC's weight). Eq. 3 compares u only with its own
+  batch, so alpha's mean is near 2 on any data. Here the weight rises when the critics disagree.
+- Rewards are divided by their mean size, so that their units make no difference.
+- The critics share one minibatch, and each weights a row by how often its resample holds it. The
+  expected loss is the same.
 """
 
 import ast

@@ -17,17 +17,18 @@ def test_it_learns_to_balance_the_inverted_pendulum_from_random_play(script, tmp
     settings |= {"max_timesteps": 12_000, "eval_freq": 500, "n_episodes": 3}
     settings |= {"hidden_dim": 64, "batch_size": 128, "qf_lr": 1e-3}
     if script.ALGORITHM.endswith("td3_bc"):  # the default settings would need far longer
-        settings |= {"tau": 0.05} | ({"alpha": 25} if script.ALGORITHM == "td3_bc" else {})
+        settings |= {"tau": 0.05, "critic_layer_norm": True}
+        settings |= {"alpha": 10} if script.ALGORITHM == "td3_bc" else {}
     elif script.ALGORITHM in MODEL_BASED:
         settings |= {"healthy_low": "-inf,-0.2,-inf,-inf", "healthy_high": "inf,0.2,inf,inf"}
         settings |= {"model_cache": tmp_path, "n_models": 3, "model_hidden_dim": 64}
         settings |= {"model_max_passes": 15, "rollout_freq": 250, "rollout_batch_size": 1000}
-        settings |= {"rollout_length": 10, "tau": 0.03, "policy_lr": 1e-3, "max_timesteps": 8000}
+        settings |= {"rollout_length": 10, "tau": 0.03, "policy_lr": 1e-3}
         if script.ALGORITHM == "moba":
             settings |= {"gru_dim": 16, "window_length": 4, "batch_size": 64}
     else:
         settings |= {"policy_lr": 1e-3, "soft_target_update_rate": 0.03, "cql_alpha": 0.5}
-        settings |= {"cql_n_actions": 3, "batch_size": 64, "max_timesteps": 8000}
+        settings |= {"cql_n_actions": 3, "batch_size": 64}
         settings |= {"max_alpha": 1} if script.ALGORITHM == "cure_cql" else {}
     torch.compiler.reset()
     script.main([*task, *flags(settings)])
