@@ -145,3 +145,9 @@ def test_bad_files_and_outputs(converted, arrays, tmp_path, capsys):
     source.write_bytes(before[0][:1000])
     assert "not a whole .npz file" in refusal(converted, source, "--overwrite")
     assert (tmp_path / "out.hdf5").read_bytes() == before[1]
+
+
+def test_keys_that_are_not_used_are_named(converted, arrays, tmp_path, capsys):
+    np.savez(tmp_path / "own.npz", **arrays, operator=np.zeros(3), episode=arrays["rewards"])
+    np.testing.assert_equal(converted(tmp_path / "own.npz"), arrays)
+    assert "Not used: operator, episode" in capsys.readouterr().out

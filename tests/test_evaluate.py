@@ -72,3 +72,10 @@ def test_a_kept_policy_of_a_stopped_run_plays_in_that_runs_environment(runner, c
     assert "it is stopped and has no policy.pt2" in refusal(evaluate.main, [str(folder)])
     evaluate.main([str(folder / "policies/4.pt2"), "--episodes", "1"])
     assert "Return: 60.00" in capsys.readouterr().out
+
+
+@td3_bc
+def test_env_kwargs_can_replace_the_runs(runner, capsys):
+    folder = runner.train(env="Adjustable-v0", env_kwargs="{pay: 3}")
+    evaluate.main([str(folder), "--episodes", "1", "--env_kwargs", "{pay: 5e-1}"])
+    assert "Return: 10.00" in capsys.readouterr().out

@@ -249,3 +249,9 @@ def test_importing_the_plug_in_does_not_load_mujoco():
     program = "import sys, gymnasium, offline_tasks; gymnasium.spec('hopper-medium-v2'); "
     program += "print('mujoco' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+def test_only_antmaze_has_terminals_in_runs():
+    tasks = "antmaze-umaze-v2", "hopper-medium-v2"
+    found = [getattr(gym.make(task).unwrapped, "terminals_come_in_runs", False) for task in tasks]
+    assert found == [True, False]

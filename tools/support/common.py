@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import importlib
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -71,10 +72,19 @@ def make_env(name: str, package: str, **options: Any) -> gym.Env:
     return env
 
 
+class NumberLoader(yaml.SafeLoader):
+    """Reads 1e-3 as a number, as the scripts do."""
+
+
+NumberLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "+-0123456789"
+)
+
+
 def add_env_options(parser: argparse.ArgumentParser, package: str | None) -> None:
     def mapping(text: str) -> dict[str, Any]:
         try:
-            return dict(**yaml.safe_load(text))
+            return dict(**yaml.load(text, NumberLoader))
         except (TypeError, yaml.YAMLError):
             raise argparse.ArgumentTypeError("must read '{name: value, ...}'") from None
 
