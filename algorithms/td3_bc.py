@@ -1111,6 +1111,7 @@ class Log:
         write_whole(self.path, b"")  # a killed run wrote lines that it will now make again
         with blame("wandb"):
             self.tracker = start_wandb(folder, config, progress) if config.track else None
+            self.first_untracked = self.tracker.step if self.tracker else math.inf
 
     def collect(self) -> dict[str, float]:
         """Take in the oldest evaluations, as far as they have ended. Returns the last results."""
@@ -1130,7 +1131,7 @@ class Log:
                 break
             with blame(f"cannot write {self.path}"), self.path.open("a") as file:
                 print(json.dumps(line), file=file)
-            if self.tracker and line["step"] >= self.tracker.step:
+            if self.tracker and line["step"] >= self.first_untracked:
                 self.tracker.log(dict(line), step=line["step"], commit=True)
             self.written += 1
 

@@ -74,6 +74,13 @@ def test_the_script_names_the_tool_and_then_resumes_from_the_same_weights(runner
     assert [entry["after_step"] for entry in result(folder)["code"]] == [0, 4]
 
 
+def test_the_same_command_resumes_a_run_of_todays_format(runner, unpack):
+    """A new setting or default changes a run's identity, and then the tool has to record that."""
+    folder = unpack(runner.script.ALGORITHM, version="format2")
+    assert runner.train(existing="resume") is None
+    assert [row["step"] for row in metrics(folder) if "eval_return" in row] == [4, 8, 12]
+
+
 @harness
 def test_a_finished_run_stays_finished_and_needs_no_data(runner, unpack):
     folder = unpack("finished")
