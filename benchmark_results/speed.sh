@@ -14,7 +14,7 @@ model_free)
     set -- td3_bc cure_td3_bc cql cure_cql
     for script; do set -- "$@" "$script --precision fp32" "$script $large"; done
     for script in cure_td3_bc cure_cql; do set -- "$@" "$script --n_critics 2" "$script --n_critics 9"; done
-    set -- "$@" --repeats 5 \
+    set -- "$@" --repeats 5 --config "$here/../configs/presets/paper.yaml" \
         --peer "CORL td3_bc" "$peer corl $PEERS/corl td3_bc" --peer "CORL cql" "$peer corl $PEERS/corl cql" \
         --peer "d3rlpy td3_bc" "$peer d3rlpy td3_bc" --peer "d3rlpy cql" "$peer d3rlpy cql" \
         --peer "JAX-CORL td3_bc" "$peer jax_corl $PEERS/jax_corl td3bc" \

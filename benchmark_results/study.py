@@ -200,6 +200,8 @@ def page(records: Path) -> str:
 if __name__ == "__main__":
     (HERE / "tables.md").write_text(page(HERE / "records"), encoding="utf-8")
     print(f"Wrote {HERE / 'tables.md'}")
+    default = str(HERE / "records/default")
+    plot.main(["curves", default, f"--output={HERE}/figures/default.png"])
     for grid in STUDIES:
         for suffix, metric in ("", ""), ("_q", "q_mean"):
             options = [

@@ -14,8 +14,10 @@ settings:
   compile: false  # these runs take less time than a compile
 blocks:
   - scripts: [td3_bc, cure_td3_bc]
+    presets: [presets/paper]
     settings: {env: InvertedPendulum-v5, dataset: data/inverted.hdf5}
   - scripts: [td3_bc, cure_td3_bc]
+    presets: [presets/paper]
     settings: {env: Pendulum-v1, dataset: data/pendulum.hdf5}
   - scripts: [moba]
     presets: [presets/tiny]

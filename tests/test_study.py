@@ -34,7 +34,19 @@ def test_the_tables_are_those_of_the_records():
 
 
 @pytest.mark.parametrize("page", ["README.md", "benchmark_results/README.md"])
-def test_a_quoted_interval_stands_in_the_tables(page):
+def test_the_defaults_scores_are_those_of_its_records(page):
+    for robot in "hopper", "walker2d":
+        td3_bc, cure = (
+            read_run(next((RESULTS / "records/default").glob(f"{script}-{robot}-*")))
+            for script in ("td3_bc", "cure_td3_bc")
+        )
+        scores = cure.result["dataset_score"], td3_bc.score, cure.score
+        row = " | ".join([f"{robot} medium", *(f"{score:.0f}" for score in scores)])
+        assert f"| {row} |" in (ROOT / page).read_text(encoding="utf-8")
+
+
+def test_a_quoted_interval_stands_in_the_tables():
+    page = "benchmark_results/README.md"
     quoted = re.findall(
         r"[-+]?[\d.]+ \(-?[\d.]+ to -?[\d.]+\)", (ROOT / page).read_text(encoding="utf-8")
     )
