@@ -109,6 +109,12 @@ def test_the_users_files_come_before_the_shipped_ones(grid):
     assert (config.env, config.alpha) == ("Mine-v0", 7.5)
 
 
+def test_a_copy_from_an_earlier_release_is_sent_to_the_changelog(grid):
+    grid.with_name("mine.py").write_text("def run_folder(config): ...")
+    grid.write_text("scripts: mine")
+    assert "CHANGELOG.md" in refusal(sweep.main, [str(grid)])
+
+
 GOOD = "scripts: td3_bc\nconfigs: hopper_medium\n"
 
 

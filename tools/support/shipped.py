@@ -39,6 +39,7 @@ def import_script(path: Path) -> ModuleType:
     # Dataclasses look their module up there.
     script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(script)
-    if not hasattr(script, "run_folder"):
-        raise ValueError(f"{path} is not one of this project's training scripts, or a copy of one")
+    if not hasattr(script, "identify"):
+        remedy = "For a copy from an earlier release, see CHANGELOG.md"
+        raise ValueError(f"{path} is not one of this release's scripts, or a copy of one. {remedy}")
     return script
