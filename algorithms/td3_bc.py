@@ -499,15 +499,18 @@ def read_layer(node: yaml.Node | None, subject: str) -> Layer:
     return layer
 
 
+def scripts_near(config: Path) -> set[str]:
+    found = [*config.parent.glob("*.py"), *Path().glob("*.py"), *Path().glob("*/*.py")]
+    return {script.stem for script in found}
+
+
 def read_config(path: Path) -> list[Layer]:
     """A file's top level, and then its sections for this script."""
     top = read_layer(yaml.compose(path.read_bytes()), "it")
     own = [*SECTIONS, Path(__file__).stem]
-    nearby = [*path.parent.glob("*.py"), *Path().glob("*.py"), *Path().glob("*/*.py")]
-    copies = {script.stem for script in nearby}
     sections = {}
     for name in sorted(top.keys() - get_type_hints(Config).keys()):
-        if name in {*SCRIPTS, *own, *copies}:
+        if name in SCRIPTS + own or name in scripts_near(path):
             sections[name] = read_layer(top.pop(name), f"the section {name}")
         elif isinstance(top[name], yaml.MappingNode):
             hint = f"A section for your own script needs {name}.py beside this file"
@@ -726,7 +729,8 @@ def transitions(arrays: Arrays, ends: np.ndarray) -> Arrays:
     ends = np.r_[ends[:-1], True]
     following = np.arange(len(ends)) + ~ends
     stored = "next_observations" in arrays
-    next_observations = arrays["next_observations"] if stored else observations[following]
+    next_rows = observations[following]
+    next_observations = arrays.get("next_observations", next_rows)
     keep = terminals | ~ends | stored
     require(keep.any(), "it has no row with a next state")
     columns = {
@@ -737,7 +741,7 @@ def transitions(arrays: Arrays, ends: np.ndarray) -> Arrays:
         "terminals": terminals,
         "ends": ends | np.r_[~keep[1:], True],
         "next_actions": actions[following],
-        "has_next_action": ~ends & (next_observations == observations[following]).all(1),
+        "has_next_action": ~ends & (next_observations == next_rows).all(1),
     }
     return columns if keep.all() else {key: column[keep] for key, column in columns.items()}
 
@@ -1104,7 +1108,6 @@ class Log:
 
     def __init__(self, folder: Path, config: Config, progress: Progress) -> None:
         self.path = folder / "metrics.jsonl"
-        self.config = config
         self.lines = progress.log
         self.evaluations: dict[int, Evaluation] = {}  # under way, by step
         self.written = 0

@@ -91,9 +91,7 @@ def from_transitions(source: Arrays) -> Arrays:
         if key not in ("observations", "actions") and array.shape[1] != width:
             raise ValueError(f"{name} has {array.shape[1]} columns, not {width}")
     flags = {key: arrays[key][:, 0] != 0 for key in ("terminals", "timeouts") if key in arrays}
-    if "timeouts" in flags and names["terminals"].startswith(
-        "done"
-    ):  # "done" covers both kinds of ending
+    if "timeouts" in flags and names["terminals"].startswith("done"):  # which covers both endings
         flags["terminals"] &= ~flags["timeouts"]
     if "timeouts" not in flags and (found := [name for name in EPISODE_IDS if name in source]):
         ids = source[found[0]].ravel()

@@ -161,6 +161,12 @@ def config_file(task):
     return ROOT / "configs" / f"{task[:-3].replace('-', '_')}.yaml"
 
 
+def without_and_with(script, task, preset):
+    plain = ["--config", str(config_file(task))]
+    both = [*plain, "--config", str(ROOT / f"configs/presets/{preset}.yaml")]
+    return [dataclasses.asdict(script.parse_config(argv)) for argv in (plain, both)]
+
+
 def expected_settings(algorithm, task):
     expected = COMMON | {"env": task}
     if DOMAINS[task] == "antmaze":
@@ -183,13 +189,7 @@ def expected_settings(algorithm, task):
 @model_free
 @pytest.mark.parametrize("task", DOMAINS)
 def test_resolved_settings(script, task):
-    files = [
-        "--config",
-        str(config_file(task)),
-        "--config",
-        str(ROOT / "configs/presets/paper.yaml"),
-    ]
-    default, paper = (dataclasses.asdict(script.parse_config(argv)) for argv in (files[:2], files))
+    default, paper = without_and_with(script, task, "paper")
     expected = expected_settings(script.ALGORITHM, task)
     assert {key: paper[key] for key in expected} == expected
     departures = {key for key in paper if default[key] != paper[key]}
@@ -215,13 +215,7 @@ def test_resolved_model_based_settings(script, task):
 @pytest.mark.parametrize("task", ["walker2d-random-v2", "neorl-hopper-high-v3", "door-human-v1"])
 @model_based
 def test_the_laptop_preset_shrinks_any_task_and_keeps_its_penalty(script, task):
-    files = [
-        "--config",
-        str(config_file(task)),
-        "--config",
-        str(ROOT / "configs/presets/laptop.yaml"),
-    ]
-    full, small = (dataclasses.asdict(script.parse_config(argv)) for argv in (files[:2], files))
+    full, small = without_and_with(script, task, "laptop")
     changed = {key for key in full if small[key] != full[key]}
     assert all(small[key] < full[key] for key in changed)
     assert "n_models" in changed

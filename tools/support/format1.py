@@ -86,27 +86,28 @@ def used_config(script: ModuleType, settings: Record) -> Any:
     return replace(config, **{key: getattr(defaults, key) for key in config.unused()})
 
 
-def find_sources(script: ModuleType, folder: Path, record: Record, moved: list[Path]) -> list[Any]:
+def find_sources(
+    script: ModuleType, folder: Path, config: Any, record: Record, moved: list[Path]
+) -> list[Any]:
     """The data's hash, and what identifies a `load_model` checkpoint."""
-    settings = typed(script, old_settings(folder))
     parent = []
-    if settings["load_model"]:
-        path = Path(settings["load_model"]).expanduser()
+    if config.load_model:
+        path = Path(config.load_model).expanduser()
         loaded = read(path / "checkpoint.pt" if path.is_dir() else path)["progress"]
         parent = [loaded["id"], loaded["step"]]
     if "dataset_sha256" in record:
         return [record["dataset_sha256"], *parent]
 
     # An unfinished run recorded its data only in the digest in its folder's name.
-    changed = changed_settings(script.ALGORITHM, settings)
+    changed = changed_settings(script.ALGORITHM, typed(script, old_settings(folder)))
     cause = "its data is not what the run trained on, or the folder was renamed"
-    for dataset in settings["dataset"], *map(str, moved):
-        config = replace(used_config(script, settings), dataset=dataset, device="cpu")
+    for dataset in config.dataset, *map(str, moved):
         try:
-            sources = [script.load_data(config).sha256, *parent]
+            data = script.load_data(replace(config, dataset=dataset, device="cpu"))
         except SystemExit as refusal:
             cause = str(refusal).removeprefix("error: ")
             continue
+        sources = [data.sha256, *parent]
         digest = old_digest([script.ALGORITHM, sources, changed])[:10]
         if re.search(rf"-{digest}(\.old\d+)?$", folder.name):
             return sources
@@ -194,7 +195,7 @@ def upgrade_locked_run(folder: Path, moved: list[Path], copies: bool) -> str:
     try:
         if not config:
             return "upgraded for --load_model; without its config.yaml, it cannot resume"
-        sources = find_sources(script, folder, record, moved)
+        sources = find_sources(script, folder, config, record, moved)
         status |= {"identity": script.identify(config, *sources), "dataset_sha256": sources[0]}
     except (ValueError, SystemExit) as error:
         cause = str(error).removeprefix("error: ")
