@@ -21,6 +21,7 @@ import ast
 import copy
 import ctypes
 import difflib
+import fcntl
 import gc
 import hashlib
 import importlib
@@ -35,6 +36,7 @@ import shutil
 import signal
 import sys
 import sysconfig
+import tempfile
 import threading
 import time
 import traceback
@@ -69,6 +71,10 @@ SECTIONS = ["cql"]  # of a config; a section named as this file comes last
 IGNORED = {"buffer_size": None, "bc_steps": "0"}
 # Settings that are already in the weights, so that `load_model` cannot change them.
 SET_AT_THE_START = ["normalize", "orthogonal_init", "policy_log_std_multiplier"]
+# Settings that the update reads as tensors, so that another value needs no new compile.
+AS_TENSORS = ["discount", "soft_target_update_rate", "alpha_multiplier", "cql_alpha"]
+AS_TENSORS += ["cql_temp", "cql_target_action_gap"]
+COMPILE_FROM = 1000  # updates; fewer are over sooner without compiling
 
 
 @dataclass
@@ -117,7 +123,7 @@ class Config:
 
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     precision: str = "auto"  # of the hidden products: fp32, bf16, or auto for bf16 where it is fast
-    compile: bool = True  # compile the update, and replay it as a CUDA graph on a GPU
+    compile: bool | None = None  # the update, with a CUDA graph on a GPU; null is for a long run
     threads: int = 1  # CPU threads
 
     eval_freq: int = 5000  # updates between evaluations
@@ -341,7 +347,7 @@ class Adam(nn.Module):
 
     def __init__(self, network: nn.Module, lr: float) -> None:
         super().__init__()
-        self.lr = lr
+        self.lr = nn.Buffer(torch.tensor(lr), persistent=False)  # so a new one needs no compile
         self.mean_bias = nn.Buffer(torch.ones(()))  # 0.9^t
         self.square_bias = nn.Buffer(torch.ones(()))  # 0.999^t
         self.means = nn.ParameterList(map(torch.zeros_like, network.parameters()))
@@ -365,13 +371,15 @@ def polyak(target: nn.Module, online: nn.Module, tau: float) -> None:
         old.add_(tau * (new - old))
 
 
-class Bootstrap:
+class Bootstrap(nn.Module):
     """Each critic's resample of the data, as counts. It follows from the seed and the step."""
 
     def __init__(self, config: Config, rows: int, device: torch.device) -> None:
+        super().__init__()
         self.config = config
         self.period = -1
-        self.counts = torch.ones(config.n_critics, rows, dtype=torch.uint8, device=device)
+        counts = torch.ones(config.n_critics, rows, dtype=torch.uint8, device=device)
+        self.counts = nn.Buffer(counts, persistent=False)
 
     def redraw_if_due(self, step: int) -> None:
         period = (step - 1) // self.config.bootstrap_resample_freq
@@ -391,9 +399,9 @@ class Agent(nn.Module):
     def __init__(self, config: Config, data: Data) -> None:
         super().__init__()
         torch.manual_seed(config.seed)
-        self.config = config
         self.data = data
         self.device = data.rewards.device
+        self.config = with_tensors(config, self.device)
         state_dim, action_dim = data.observations.shape[1], data.actions.shape[1]
 
         self.state_scaler, self.action_scaler = make_scalers(config, data)
@@ -518,7 +526,7 @@ class Agent(nn.Module):
             entropy = metrics["entropy"]
             self.temperature_adam.minimize(self.temperature_loss, self.temperature, entropy)
 
-        alpha = torch.full_like(target, config.cql_alpha)
+        alpha = config.cql_alpha * torch.ones_like(target)
         metrics |= self.critic_adam.minimize(
             self.critic_loss, self.critics, batch, target, proposals, log_density, alpha
         )
@@ -575,10 +583,11 @@ SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba"]
 SOURCE = Path(__file__).read_bytes()
 FORMAT = 2  # of a run folder's files
 MAX_EVALUATIONS = 8  # under way at once; training waits for more
+LEASE_SECONDS = 60  # for which a killed job keeps its locks, where the file system has no flock
 # Settings that cannot change a result. The data and `load_model` count by content, not by path.
 INCIDENTAL = {"dataset", "load_model", "checkpoints_path", "model_cache", "name", "existing"}
 INCIDENTAL |= {"device", "threads", "compile", "track", "project", "group"}
-INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies"}
+INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies", "min_explained"}
 
 
 class Refusal(SystemExit):
@@ -954,14 +963,23 @@ def reward_unit(data: Data) -> float:
 
 
 def choose_device(config: Config) -> torch.device:
+    """A GPU that is there but does not work is an error, or a job would idle it for days."""
     torch.set_num_threads(config.threads)
-    if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
+    if config.device == "cpu":
+        return torch.device("cpu")
+    gpus = max(torch.cuda.device_count(), torch.cuda._device_count_nvml())  # as the driver counts
+    if config.device == "auto" and not gpus:
         return torch.device("cpu")
     index = int(config.device.partition(":")[2] or 0)
-    with blame(f"device {config.device} is not available"):
-        gpus = torch.cuda.device_count()
-        require(index < gpus, f"PyTorch sees {gpus} GPUs; try --device cpu")
+    require(index < gpus, f"device {config.device} is not among {gpus} GPUs; try --device cpu")
+    remedy = "pass --device cpu, or install the build for CUDA 12.6 (pytorch.org), which also runs"
+    with blame(f"PyTorch cannot use the GPU; {remedy} on drivers below 580 and on a P100 or V100"):
+        torch.cuda.init()
         torch.cuda.set_device(index)
+        card = int("{}{}".format(*torch.cuda.get_device_capability()))
+        built = map(int, re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list())))
+        oldest = min(built, default=0)
+        require(card >= oldest, f"the card is sm_{card}, and this build starts at sm_{oldest}")
     return torch.device("cuda", index)
 
 
@@ -978,16 +996,34 @@ def set_precision(network: nn.Module, precision: str) -> None:
             vars(module)["dtype"] = torch.bfloat16 if precision == "bf16" else torch.float32
 
 
-def compile_whole(function: Callable[..., Metrics]) -> Callable[..., Metrics]:
-    """As one graph, or not at all where there is no compiler."""
+def with_tensors(config: Config, device: torch.device) -> Config:
+    """A copy for the update. A compiled graph would hold a Python number as a constant."""
+    config = copy.copy(config)
+    for key in AS_TENSORS:
+        setattr(config, key, torch.tensor(float(getattr(config, key)), device=device))
+    return config
+
+
+def compile_whole(function: Callable[..., Metrics], agent: Agent) -> Callable[..., Metrics]:
+    """As one graph for data of any length, or not at all where there is no compiler."""
     compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     if not (shutil.which(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()):
         say(f"note: no C++ compiler ({compiler}) or no Python.h, so training runs uncompiled")
         return function
-    # Without -fno-dse, GCC 12 and 13 get a bf16 transpose wrong. It rides on another flag.
+    # Without -fno-dse, GCC 12 and 13 get a bf16 transpose wrong. The name of the processor's
+    # features keeps unlike nodes apart in a shared cache. Both ride on another flag.
     gcc = importlib.import_module("torch._inductor.cpp_builder").is_gcc()
-    flags: Any = {"cpp.enable_floating_point_contract_flag": "off -fno-dse" if gcc else "off"}
-    return torch.compile(function, fullgraph=True, dynamic=False, options=flags)
+    features = [name for name, has in torch.cpu.get_capabilities().items() if has is True]
+    flags = f"off {'-fno-dse ' * gcc}-DCPU_{digest(sorted(features))[:8]}"
+    options: Any = {"cpp.enable_floating_point_contract_flag": flags, "size_asserts": False}
+    if agent.device.type == "cpu":  # one C++ file calls all the kernels, with no trial builds
+        options |= {"cpp_wrapper": True, "cpp.vec_isa_ok": True}
+    torch._dynamo.config.force_nn_module_property_static_shapes = False  # so that the marks count
+    torch._dynamo.config.force_parameter_static_shapes = False
+    for tensor in filter(torch.is_tensor, [*vars(agent.data).values(), *agent.buffers()]):
+        if len(agent.data.rewards) in tensor.shape:
+            torch._dynamo.maybe_mark_dynamic(tensor, tensor.shape.index(len(agent.data.rewards)))
+    return torch.compile(function, fullgraph=True, dynamic=False, options=options)
 
 
 def cuda_graph(step: Callable[[], Metrics]) -> Iterator[Metrics]:
@@ -1197,6 +1233,30 @@ def run_folder(config: Config, identity: str) -> Path:
     return runs / f"{name}-{identity[:10]}"
 
 
+@contextmanager
+def hold(path: Path, wait_for: str = "") -> Iterator[None]:
+    """A lock that a killed process does not keep. Without `wait_for`, a held one is refused."""
+    lock: Any = filelock.FileLock(path)
+    patience = 1.0
+    with tempfile.TemporaryFile(dir=path.parent) as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX)
+        except OSError:  # as on some Lustre mounts: then a marker that expires unless it is renewed
+            lock = filelock.SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS)
+            patience = 1.5 * LEASE_SECONDS
+    with suppress(filelock.Timeout):
+        lock.acquire(timeout=1)
+    if not lock.is_locked:
+        say(f"Waiting for {wait_for or 'another process'}, which holds {lock.lock_file}")
+        with suppress(filelock.Timeout):
+            lock.acquire(timeout=-1 if wait_for else patience)
+    require(lock.is_locked, "another process is running in it")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def claim(folder: Path, restart: bool, cleanup: ExitStack) -> None:
     """Lock the run folder against a second process. A restart first moves an earlier run aside."""
     if not (restart or folder.exists()):
@@ -1206,10 +1266,7 @@ def claim(folder: Path, restart: bool, cleanup: ExitStack) -> None:
             require(known, f"{message}. Run tools/upgrade.py on {folder.parent}, or move it away")
     with blame(f"cannot use the run folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-        try:
-            cleanup.enter_context(filelock.FileLock(folder / ".lock", timeout=1))
-        except filelock.Timeout:
-            require(False, "another process is running in it")
+        cleanup.enter_context(hold(folder / ".lock"))
         if restart and any(folder.glob("[!.]*")):
             names = (Path(f"{folder}.old{n}") for n in count(1))
             aside = folder.rename(next(name for name in names if not name.exists()))
@@ -1436,7 +1493,7 @@ class Run:
         self.started = time.monotonic() - self.progress.wall_seconds
         self.saved_at = self.collected_at = time.monotonic()
         self.saved_step = self.step
-        self.timed_from = self.step, time.perf_counter()
+        self.timed_from = self.logged_at = self.step, time.perf_counter()
         self.logger.write()
 
     def on_signal(self, number: int, frame: object) -> None:
@@ -1462,30 +1519,32 @@ class Run:
             self.exit_at_signal = before
         self.timed_from = self.step + 1, time.perf_counter()
 
-    def accelerate(self, function: Callable[..., Metrics], draw: Callable) -> Callable:
+    def accelerate(self, function: Callable, draw: Callable, calls: int = 0) -> Callable:
         """`function(*draw(), **options)`, with a graph of its own for each choice of options."""
-        compiled = compile_whole(function) if self.config.compile else function
-        calls: dict[tuple, Callable[[], Metrics]] = {}
+        is_long = (calls or self.config.max_timesteps) >= COMPILE_FROM
+        wanted = is_long if self.config.compile is None else self.config.compile
+        compiled = compile_whole(function, self.agent) if wanted else function
+        forms: dict[tuple, Callable[[], Metrics]] = {}
 
         def call_once(**options: Any) -> Metrics:
             return compiled(*draw(), **options)
 
         def call(**options: Any) -> Metrics:
             key = tuple(options.items())
-            if key in calls:
-                return calls[key]()
-            calls[key] = partial(call_once, **options)
-            if self.config.compile and self.device.type == "cuda":
-                calls[key] = partial(next, cuda_graph(calls[key]))
+            if key in forms:
+                return forms[key]()
+            forms[key] = partial(call_once, **options)
+            if wanted and self.device.type == "cuda":
+                forms[key] = partial(next, cuda_graph(forms[key]))
             if compiled is function:
-                return calls[key]()
-            say("Compiling, which can take minutes the first time.")
+                return forms[key]()
+            say("Compiling, which takes a minute or two the first time.")
             if not self.exit_at_signal:  # a signal may end this call halfway through an update,
                 if self.step > self.saved_step + 100:
                     self.save()
                 self.saved_step = self.step  # and then nothing must be saved
             with self.interruptible():
-                return calls[key]()
+                return forms[key]()
 
         return call
 
@@ -1532,10 +1591,11 @@ class Run:
         if progress.log and progress.log[-1]["step"] == self.step:
             return
         self.read_metrics()
-        since_step, since = self.timed_from
-        if (updates := self.step - since_step) > 0:
-            progress.latest["steps_per_second"] = updates / (time.perf_counter() - since)
-        self.timed_from = self.step, time.perf_counter()
+        clocks = {"steps_per_second": self.timed_from, "overall_steps_per_second": self.logged_at}
+        for name, (since_step, since) in clocks.items():  # the first leaves out rollouts and waits
+            if (updates := self.step - since_step) > 0:
+                progress.latest[name] = updates / (time.perf_counter() - since)
+        self.timed_from = self.logged_at = self.step, time.perf_counter()
         progress.log.append({"step": self.step, **progress.latest})
         q = progress.latest.get("q_mean", -math.inf)
         if not progress.runaway_q_step and q > self.runaway_q:

@@ -22,13 +22,16 @@ MOPO (Yu et al., 2020) and of the context of MAPLE (Chen et al., 2021).
 Departures from the paper: omega is capped at 1, so that lambda = 1 - epsilon omega stays in [0, 1];
 the penalty has a coefficient; updates see windows of a rollout, not all of it; and states, rewards
 and targets are clipped. The paper's formula and its prose read omega in opposite ways, and the
-setting `penalty` offers both.
+setting `penalty` offers both. For data in any units, states, rewards and the model's targets are
+standardised, which the benchmarks' configs switch off. Where no bounds say where episodes end, the
+model learns it.
 """
 
 import ast
 import copy
 import ctypes
 import difflib
+import fcntl
 import gc
 import hashlib
 import importlib
@@ -43,6 +46,7 @@ import shutil
 import signal
 import sys
 import sysconfig
+import tempfile
 import threading
 import time
 import traceback
@@ -77,6 +81,9 @@ IGNORED: dict[str, str | None] = {}  # settings that pass with a notice
 # Settings that are already in the weights, so that `load_model` cannot change them.
 SET_AT_THE_START = ["normalize", "model_seed", "model_lr", "model_batch_size", "model_patience"]
 SET_AT_THE_START += ["model_max_passes"]
+# Settings that the update reads as tensors, so that another value needs no new compile.
+AS_TENSORS = ["discount", "tau", "penalty_coef", "context_noise", "max_uncertainty"]
+COMPILE_FROM = 3000  # updates; fewer are over sooner without compiling
 
 
 @dataclass
@@ -87,7 +94,7 @@ class Config:
     dataset: str = ""  # HDF5 file in D4RL's layout; empty means the environment's own
     action_low: list[float] = field(default_factory=list)  # unless the environment's or the data's
     action_high: list[float] = field(default_factory=list)  # likewise; one number, or one an action
-    normalize: bool = False  # standardise the states for the actor and the critics
+    normalize: bool = True  # standardise states, rewards and u, so that units make no difference
     healthy_low: list[float] = field(default_factory=list)  # a rollout goes on above these
     healthy_high: list[float] = field(default_factory=list)  # and below these; or the task's own
 
@@ -101,6 +108,7 @@ class Config:
     model_patience: int = 5  # passes in which no member improves, before the fit stops
     model_max_passes: int = 100  # passes after which it stops in any case
     model_cache: str = "models"  # folder of fitted and half-fitted ensembles
+    min_explained: float = 0.1  # least share of the variance that the model must explain; 0 is off
 
     rollout_freq: int = 1000  # updates in an epoch, which begins with new rollouts
     rollout_batch_size: int = 2000  # rollouts in an epoch
@@ -137,7 +145,7 @@ class Config:
 
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     precision: str = "auto"  # of the hidden products: fp32, bf16, or auto for bf16 where it is fast
-    compile: bool = True  # compile the update, and replay it as a CUDA graph on a GPU
+    compile: bool | None = None  # the update, with a CUDA graph on a GPU; null is for a long run
     threads: int = 1  # CPU threads
 
     eval_freq: int = 5000  # updates between evaluations
@@ -162,7 +170,7 @@ class Config:
             require(getattr(self, key) >= 1, f"{key} must be at least 1")
         for key in "model_lr", "policy_lr", "qf_lr", "temperature_lr":
             require(0 < getattr(self, key) < math.inf, f"{key} must be finite and above 0")
-        for key in "real_ratio", "discount", "tau":
+        for key in "real_ratio", "discount", "tau", "min_explained":
             require(0 <= getattr(self, key) <= 1, f"{key} must be between 0 and 1")
         require(0 <= self.penalty_coef < math.inf, "penalty_coef must be finite and at least 0")
         require(0 <= self.n_elites <= self.n_models, "n_elites must be between 0 and n_models")
@@ -250,24 +258,26 @@ class Scaler(nn.Module):
 
 
 class Dynamics(nn.Module):
-    """An ensemble of Gaussians over the change of state and the reward.
+    """An ensemble of Gaussians over the change of state and the reward, in `target_scaler`'s units.
 
     The fit sorts the members by their holdout errors, so the elites are the first `n_elites`.
     """
 
-    def __init__(self, state_dim: int, action_dim: int, config: Config) -> None:
+    def __init__(self, state_dim: int, action_dim: int, config: Config, learn_ends: bool) -> None:
         super().__init__()
         inputs, outputs = state_dim + action_dim, state_dim + 1
         sizes = [inputs, *[config.model_hidden_dim] * 4, 2 * outputs]
         self.n_models = config.n_models
         self.n_elites = config.n_elites or round(0.7 * config.n_models)
         self.scaler = Scaler(torch.zeros(inputs), torch.ones(inputs))
+        self.target_scaler = Scaler(torch.zeros(outputs), torch.ones(outputs))
         members = [MLP(sizes, config.model_layer_norm, F.silu) for _ in range(config.n_models)]
         self.stack = stack_members(members)
         self.high = nn.Parameter(torch.full((outputs,), 0.5))  # the log variance's bounds
         self.low = nn.Parameter(torch.full((outputs,), -10.0))
         self.errors = nn.Buffer(torch.zeros(config.n_models))
         self.passes = nn.Buffer(torch.tensor(0))
+        self.ending = MLP([*sizes[:3], 1]) if learn_ends else None  # the log odds of a terminal
 
     def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Means and log variances [models, batch, state + 1], for one batch or one a member."""
@@ -275,6 +285,12 @@ class Dynamics(nn.Module):
         run_each = torch.vmap(partial(functional_call, self.stack))
         mean, raw = run_each(dict(self.stack.named_parameters()), inputs).chunk(2, dim=-1)
         return mean, self.low + F.softplus(self.high - F.softplus(self.high - raw) - self.low)
+
+    def end_chance(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[batch]: how likely the step is to be a terminal, where no bounds say so."""
+        if self.ending is None:
+            return states.new_zeros(len(states))
+        return self.ending(self.scaler(torch.cat([states, actions], dim=-1)))[:, 0].sigmoid()
 
     def elite_error(self) -> Tensor:
         return self.errors[: self.n_elites].mean()
@@ -427,6 +443,7 @@ WEIGHT_DECAY = {
     "hidden.3": 7.5e-5,
     "output": 1e-4,
 }
+MIN_PASS_ROWS = 25_000  # fewer are repeated, or the fit's patience would end before it has begun
 
 
 class Adam(nn.Module):
@@ -434,7 +451,7 @@ class Adam(nn.Module):
 
     def __init__(self, network: nn.Module, lr: float) -> None:
         super().__init__()
-        self.lr = nn.Buffer(torch.tensor(lr), persistent=False)  # so a schedule needs no compile
+        self.lr = nn.Buffer(torch.tensor(lr), persistent=False)  # so a new one needs no compile
         self.mean_bias = nn.Buffer(torch.ones(()))  # 0.9^t
         self.square_bias = nn.Buffer(torch.ones(()))  # 0.999^t
         self.means = nn.ParameterList(map(torch.zeros_like, network.parameters()))
@@ -453,42 +470,40 @@ class Adam(nn.Module):
         return metrics
 
 
-def known_transitions(data: Data) -> Tensor:
-    """The rows to fit. In a file without next states, a terminal row repeats its own state."""
-    unknown = data.terminals & (data.next_observations == data.observations).all(1)
-    return (~unknown).nonzero()[:, 0]
+def standardiser(x: Tensor, size: Tensor) -> Scaler:
+    """For the columns of `x`. One is constant if it varies only as float32 rounds its `size`."""
+    std = x.std(0, correction=0)
+    return Scaler(x.mean(0), std * (std > 2e-7 * size.abs().amax(0)))
 
 
 class Fit(nn.Module):
     """Trains a copy of the model. Its random numbers follow from its seed and the pass alone."""
 
-    def __init__(self, config: Config, data: Data, model: Dynamics, reward_unit: float) -> None:
+    def __init__(self, config: Config, data: Data, model: Dynamics) -> None:
         super().__init__()
         self.config = config
         self.data = data
-        self.rewards = nn.Buffer(data.rewards / reward_unit, persistent=False)
         device = data.rewards.device
         generator = torch.Generator().manual_seed(derive_seed(config.fit_seed, "model"))
 
-        rows = known_transitions(data).cpu()
-        rows = rows[torch.randperm(len(rows), generator=generator)].int()
+        rows = torch.randperm(len(data.rewards), generator=generator).int().to(device)
         held = min(len(rows) // 5, 1000)
-        self.holdout, rows = rows[:held].to(device), rows[held:]
-        self.samples = [  # each member's bootstrap sample
-            rows[torch.randint(len(rows), rows.shape, generator=generator)].to(device)
-            for _ in range(config.n_models)
-        ]
-        self.steps_per_pass = math.ceil(len(rows) / config.model_batch_size)
-        self.rows = self.holdout.new_zeros(config.n_models, config.model_batch_size)  # of one step
+        self.holdout, self.training_rows = rows[:held], rows[held:]
+        self.steps_per_pass = math.ceil(
+            max(len(rows) - held, MIN_PASS_ROWS) / config.model_batch_size
+        )
+        self.rows = rows.new_zeros(config.n_models, config.model_batch_size)  # of one step
+        self.order = rows.new_empty(self.steps_per_pass, *self.rows.shape)  # of one pass
 
         self.model = copy.deepcopy(model)
-        inputs = torch.cat([data.observations[rows], data.actions[rows]], dim=1)
-        std = inputs.std(0, correction=0)
-        self.model.scaler = Scaler(inputs.mean(0), std.where(std >= 1e-12, 1))
-        for layer in WEIGHT_DECAY:
-            weight, bias = self.model.stack.get_submodule(layer).parameters()  # [models, out, in]
+        self.set_units(self.training_rows[:1_000_000])
+        layers = [self.model.stack.get_submodule(layer) for layer in WEIGHT_DECAY]
+        if ending := self.model.ending:
+            layers += [*ending.hidden, ending.output]
+        for layer in layers:
+            weight, bias = layer.parameters()  # [..., out, in]
             noise = torch.randn(weight.shape, generator=generator)
-            weight.copy_(noise / (2 * math.sqrt(weight.shape[2])))
+            weight.copy_(noise / (2 * math.sqrt(weight.shape[-1])))
             bias.zero_()
         self.model.errors.fill_(math.inf)
         self.best = copy.deepcopy(self.model.stack)
@@ -496,46 +511,84 @@ class Fit(nn.Module):
         self.idle_passes = nn.Buffer(torch.tensor(0))
         self.requires_grad_(False).to(device)
 
-    def batches(self) -> Tensor:
-        """This pass's rows, [steps, models, batch]. The last batch is filled up from the first."""
-        device = self.rows.device
-        size, rows = self.config.model_batch_size, len(self.samples[0])
-        seed = derive_seed(self.config.fit_seed, "pass", int(self.model.passes))
-        generator = torch.Generator(device).manual_seed(seed)
-        wrapped = torch.arange(self.steps_per_pass * size, device=device).view(-1, size) % rows
-        shuffled = [
-            sample[torch.randperm(rows, generator=generator, device=device)[wrapped]]
-            for sample in self.samples
-        ]
-        return torch.stack(shuffled, dim=1)
+    def set_units(self, rows: Tensor) -> None:
+        """Inputs are standardised, and with `normalize` so are the targets."""
+        states, actions, targets, _ = self.examples(rows)
+        inputs = torch.cat([states, actions], dim=1)
+        self.model.scaler = standardiser(inputs, size=inputs)
+        standard = standardiser(targets, size=torch.cat([states, targets[:, -1:]], dim=1))
+        self.varies = standard.radius > 0
+        if self.config.normalize:
+            self.model.target_scaler = standard
+        else:
+            self.model.target_scaler.radius[-1] = reward_unit(self.data)
 
-    def examples(self, rows: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
-        """(s, a), and what the model should predict from them: (s' - s, r)."""
+    def batches(self) -> Tensor:
+        """This pass's rows, [steps, models, batch]: each member's bootstrap sample, reshuffled."""
+        device, rows = self.rows.device, len(self.training_rows)
+        wrapped = torch.arange(self.order[:, 0].numel(), device=device) % rows
+        generator = torch.Generator(device)
+        for member in range(self.config.n_models):
+            generator.manual_seed(derive_seed(self.config.fit_seed, "sample", member))
+            sample = torch.randint(rows, (rows,), generator=generator, device=device)
+            generator.manual_seed(derive_seed(self.config.fit_seed, member, int(self.model.passes)))
+            shuffled = sample[torch.randperm(rows, generator=generator, device=device)[wrapped]]
+            self.order[:, member] = self.training_rows[shuffled].view(self.steps_per_pass, -1)
+        return self.order
+
+    def examples(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """s, a, the targets (s' - s, r) in the model's units, and which of those are known."""
         states, actions = self.data.observations[rows], self.data.actions[rows]
         changes = self.data.next_observations[rows] - states
-        return (states, actions), torch.cat([changes, self.rewards[rows][..., None]], dim=-1)
+        targets = torch.cat([changes, self.data.rewards[rows][..., None]], dim=-1)
+        # In a file without next states, a terminal row repeats its own state.
+        moved = ~self.data.terminals[rows] | changes.any(-1)
+        known = F.pad(moved[..., None].expand_as(changes), (0, 1), value=True)
+        return states, actions, self.model.target_scaler(targets), known
 
-    def loss(self, params: Params, inputs: tuple[Tensor, Tensor], targets: Tensor) -> Loss:
+    def loss(self, params: Params, rows: Tensor) -> Loss:
         """sum_i mean (error^2 / variance + log variance), a pull on its bounds, weight decay."""
-        mean, log_variance = functional_call(self.model, params, inputs)  # [models, batch, outputs]
+        states, actions, targets, known = self.examples(rows)  # [models, batch, ...]
+        mean, log_variance = functional_call(self.model, params, (states, actions))
         errors = (mean - targets).square() * (-log_variance).exp() + log_variance
         bounds = 0.01 * (params["high"] - params["low"]).sum()
         decay = sum(
             rate / 2 * params[f"stack.{layer}.weight"].square().sum()
             for layer, rate in WEIGHT_DECAY.items()
         )
-        return errors.mean((1, 2)).sum() + bounds + decay, {}
+        loss = (errors * known).mean((1, 2)).sum() + bounds + decay
+        return loss + self.ending_loss(params, rows), {}
+
+    def ending_loss(self, params: Params, rows: Tensor) -> Tensor | float:
+        """The cross-entropy of the terminals, where the model learns them."""
+        if self.model.ending is None:
+            return 0.0
+        own = {name: params[f"ending.{name}"] for name, _ in self.model.ending.named_parameters()}
+        inputs = torch.cat([self.data.observations[rows], self.data.actions[rows]], dim=-1)
+        log_odds = functional_call(self.model.ending, own, self.model.scaler(inputs))[..., 0]
+        return F.binary_cross_entropy_with_logits(log_odds, self.data.terminals[rows].float())
 
     def step(self, rows: Tensor) -> Metrics:
-        return self.adam.minimize(self.loss, self.model, *self.examples(rows))
+        return self.adam.minimize(self.loss, self.model, rows)
+
+    def holdout_errors(self) -> Tensor:
+        """Mean squared errors, [models, outputs]."""
+        states, actions, targets, known = self.examples(self.holdout)
+        return ((self.model(states, actions)[0] - targets).square() * known).mean(1)
+
+    def explained(self) -> Tensor:
+        """The share of each output's variance that the elites explain; NaN for a constant one."""
+        _, _, targets, known = self.examples(self.holdout)
+        mean = (targets * known).sum(0) / known.sum(0)
+        variance = ((targets - mean).square() * known).mean(0)
+        shares = 1 - self.holdout_errors()[: self.model.n_elites].mean(0) / variance
+        return shares.clamp(min=0).where(self.varies & (variance > 0), math.nan)
 
     def end_pass(self) -> bool:
         """Keep the members whose holdout error fell by over 1%, and say whether the fit is over."""
         model = self.model
-        inputs, targets = self.examples(self.holdout)
-        errors = (model(*inputs)[0] - targets).square().mean((1, 2))
-        message = "the model's error is not finite: lower model_lr, or rescale the data"
-        require(errors.isfinite().all(), message)
+        errors = self.holdout_errors().mean(1)
+        require(errors.isfinite().all(), "the model's error is not finite: lower model_lr")
         improved = errors < 0.99 * model.errors
         model.errors[improved] = errors[improved]
         for best, weights in zip(self.best.parameters(), model.stack.parameters(), strict=True):
@@ -574,18 +627,30 @@ class Batch(NamedTuple):
 
 
 class History(nn.Module):
-    """Both GRUs' states before each row of the data. A checkpoint keeps only their weights."""
+    """Both GRUs' states before the data's rows. A checkpoint keeps only their weights.
+
+    Large data has them for every `stride`-th row only, and windows and rollouts start at those.
+    """
+
+    MAX_ROWS = 2_000_000  # 2 GB at the default gru_dim
 
     def __init__(self, config: Config, data: Data, grus: list[GRU]) -> None:
         super().__init__()
         self.grus = nn.ModuleList(copy.deepcopy(grus))
         self.period = -1
         self.interval = config.history_refresh_epochs * config.rollout_freq
+        self.stride = math.ceil(len(data.rewards) / self.MAX_ROWS)
         jumps = (data.next_observations != data.observations.roll(-1, 0)).any(1)
         self.ends = nn.Buffer(data.ends | jumps, persistent=False)  # shuffled rows have no history
         with blame("no room for the data's hidden states; lower gru_dim"):
-            hidden = data.rewards.new_zeros(len(self.ends), 2, config.gru_dim)
+            hidden = data.rewards.new_zeros(len(self.ends[:: self.stride]), 2, config.gru_dim)
         self.hidden = nn.Buffer(hidden, persistent=False)
+
+    def draw(self, n: int) -> Tensor:
+        return self.stride * torch.randint(len(self.hidden), (n,), device=self.hidden.device)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.hidden[rows // self.stride]
 
     def refresh_if_due(self, agent: "Agent", step: int) -> None:
         period, offset = divmod(step - 1, self.interval)
@@ -593,14 +658,17 @@ class History(nn.Module):
             return
         self.period = period
         if offset == 0:  # otherwise the run has just resumed, and the stored weights hold
-            for stored, network in zip(self.grus, (agent.actor, agent.critics), strict=True):
-                stored.load_state_dict(network.gru.state_dict())
+            for gru, network in zip(self.grus, (agent.actor, agent.critics), strict=True):
+                gru.load_state_dict(network.gru.state_dict())
         for rows in self.ends.roll(1).nonzero()[:, 0].split(10_000):  # episodes, side by side
-            while len(rows := rows[~self.ends[rows]]):
+            hidden = self.hidden.new_zeros(len(rows), *self.hidden.shape[1:])
+            while len(rows):
+                stored = rows % self.stride == 0
+                self.hidden[rows[stored] // self.stride] = hidden[stored]
                 states = agent.state_scaler(agent.data.observations[rows])
-                previous = agent.previous_actions(rows)
-                self.hidden[rows + 1] = advance(self.grus, self.hidden[rows], states, previous)
-                rows = rows + 1
+                hidden = advance(self.grus, hidden, states, agent.previous_actions(rows))
+                goes_on = ~self.ends[rows]
+                rows, hidden = rows[goes_on] + 1, hidden[goes_on]
 
 
 def advance(grus: Iterable[Any], hidden: Tensor, states: Tensor, previous: Tensor) -> Tensor:
@@ -652,13 +720,14 @@ class Agent(nn.Module):
     def __init__(self, config: Config, data: Data) -> None:
         super().__init__()
         torch.manual_seed(config.seed)
-        self.config = config
         self.data = data
         self.device = data.rewards.device
+        self.config = with_tensors(config, self.device)
         state_dim, action_dim = data.observations.shape[1], data.actions.shape[1]
 
         self.state_scaler, self.action_scaler = make_scalers(config, data)
-        self.reward_unit = nn.Buffer(torch.tensor(reward_unit(data)))
+        unit = reward_size(data) if config.normalize else reward_unit(data)
+        self.reward_unit = nn.Buffer(torch.tensor(unit))
         self.largest_bonus = action_dim * math.log(2)  # the most entropy in a Bellman target
 
         sizes = [state_dim + action_dim, config.hidden_dim, config.hidden_dim, 1]
@@ -673,7 +742,8 @@ class Agent(nn.Module):
         self.actor_adam = Adam(self.actor, config.policy_lr)
         self.critic_adam = Adam(self.critics, config.qf_lr)
         self.temperature_adam = Adam(self.temperature, config.temperature_lr)
-        self.model = Dynamics(state_dim, action_dim, config)
+        learn_ends = stated_bounds(config, data) is None and bool(data.terminals.any())
+        self.model = Dynamics(state_dim, action_dim, config, learn_ends)
         self.buffer = Buffer(self.batch(torch.tensor([0], device=self.device)), config)
         self.requires_grad_(False).to(self.device)  # gradients come from torch.func.grad
 
@@ -685,8 +755,7 @@ class Agent(nn.Module):
         size, action_dim = self.config.batch_size, self.data.actions.shape[1]
         real = int(self.config.real_ratio * size)
         noise = torch.randn(2, size, self.config.window_length, action_dim, device=self.device)
-        rows = torch.randint(len(self.data.rewards), (real,), device=self.device)
-        return rows, self.buffer.draw(size - real), noise
+        return self.history.draw(real), self.buffer.draw(size - real), noise
 
     def previous_actions(self, rows: Tensor) -> Tensor:
         return self.action_scaler(self.data.actions[rows - 1]) * ~self.history.ends[rows - 1, None]
@@ -700,7 +769,7 @@ class Agent(nn.Module):
         actions = [self.previous_actions(first)[:, None], self.action_scaler(data.actions[rows])]
         ends = self.history.ends[rows].float()
         return Batch(
-            hidden=self.history.hidden[first],
+            hidden=self.history(first),
             states=self.state_scaler(torch.cat(states, dim=1)),
             actions=torch.cat(actions, dim=1),
             rewards=data.rewards[rows] / self.reward_unit,
@@ -767,15 +836,19 @@ class Agent(nn.Module):
 # -------------------------------------------- Rollouts --------------------------------------------
 
 
+def stated_bounds(config: Config, data: Data) -> Any:
+    """The settings' bounds on a state, or else the task's, or else None."""
+    size = data.observations.shape[1]
+    if config.healthy_low or config.healthy_high:
+        return config.healthy_low or [-math.inf] * size, config.healthy_high or [math.inf] * size
+    return getattr(data.task, "healthy_bounds", None)
+
+
 def healthy_bounds(config: Config, data: Data) -> Tensor:
     """[2, state]: a rollout goes on while its state lies strictly between these."""
     size = data.observations.shape[1]
-    given = config.healthy_low or config.healthy_high
-    bounds = None if given else getattr(data.task, "healthy_bounds", None)
-    if bounds is None:
-        message = "the data has terminals, so rollouts need to know where episodes end"
-        require(given or not data.terminals.any(), f"{message}: set healthy_low and healthy_high")
-        bounds = config.healthy_low or [-math.inf] * size, config.healthy_high or [math.inf] * size
+    if (bounds := stated_bounds(config, data)) is None:
+        bounds = [-math.inf] * size, [math.inf] * size
     for name, bound in zip(("healthy_low", "healthy_high"), bounds, strict=True):
         message = f"{name} has {np.size(bound)} numbers, but an observation has {size}"
         require(np.size(bound) == size, message)
@@ -829,31 +902,35 @@ class Rollouts:
         low, high = agent.data.observations.aminmax(dim=0)
         margin = 0.05 * (high - low)
         free = bounds.isinf().all(0) & bounds.isfinite().any()
-        self.floor = (low - margin).clamp(max=-100).masked_fill(free, -math.inf)
-        self.ceiling = (high + margin).clamp(min=100).masked_fill(free, math.inf)
+        far_below, far_above = agent.state_scaler.invert(bounds.new_tensor([[-100], [100]]))
+        self.floor = (low - margin).minimum(far_below).masked_fill(free, -math.inf)
+        self.ceiling = (high + margin).maximum(far_above).masked_fill(free, math.inf)
 
     def reset(self) -> None:
-        data = self.agent.data
-        rows = torch.randint(len(data.rewards), self.alive.shape, device=self.alive.device)
-        self.states.copy_(data.observations[rows])
+        history = self.agent.history
+        rows = history.draw(len(self.alive))
+        self.states.copy_(self.agent.data.observations[rows])
         self.alive.fill_(True)
         self.elites.random_(self.agent.model.n_elites)
-        self.hidden.copy_(self.agent.history.hidden[rows])
+        self.hidden.copy_(history(rows))
         self.actions.copy_(self.agent.previous_actions(rows))
 
-    def draw(self) -> tuple[Tensor, Tensor, Tensor]:
-        """A step's noise: for the context that epsilon sees, the action and the prediction."""
+    def draw(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """A step's noise: for the context that epsilon sees, the action, prediction and end."""
         n, state_dim = self.states.shape
         device = self.states.device
         return (
             torch.randn(n, self.config.context_dim, device=device),
             torch.randn(n, self.agent.data.actions.shape[1], device=device),
             torch.randn(n, state_dim + 1, device=device),
+            torch.rand(n, device=device),
         )
 
-    def step(self, context_noise: Tensor, action_noise: Tensor, model_noise: Tensor) -> Metrics:
+    def step(
+        self, context_noise: Tensor, action_noise: Tensor, noise: Tensor, luck: Tensor
+    ) -> Metrics:
         """Advance in place. Each result has a row a rollout, which counts where it is `valid`."""
-        agent, config = self.agent, self.config
+        agent, model, config = self.agent, self.agent.model, self.config
         states = agent.state_scaler(self.states)
         actor = agent.actor.head
         hidden = advance((agent.actor.gru, agent.critics.gru), self.hidden, states, self.actions)
@@ -861,19 +938,22 @@ class Rollouts:
         gaussian = actor.gaussian(context, states)
         actions = sample(gaussian, action_noise)[0]
 
-        mean, log_variance = agent.model(self.states, agent.action_scaler.invert(actions))
+        inputs = self.states, agent.action_scaler.invert(actions)  # in the data's units
+        mean, log_variance = model(*inputs)
         variance = log_variance.exp()
         chosen = self.elites, torch.arange(len(states), device=states.device)
-        prediction = mean[chosen] + variance[chosen].sqrt() * model_noise
-        next_states, rewards = self.states + prediction[:, :-1], prediction[:, -1]
+        prediction = model.target_scaler.invert(mean[chosen] + variance[chosen].sqrt() * noise)
+        next_states = self.states + prediction[:, :-1]
+        rewards = prediction[:, -1] / agent.reward_unit
         healthy = ((self.bounds[0] < next_states) & (next_states < self.bounds[1])).all(1)
+        healthy = healthy & (luck >= model.end_chance(*inputs))
         valid = self.alive & next_states.isfinite().all(1) & rewards.isfinite()
 
         if config.penalty_context == "noisy":
             gaussian = actor.gaussian(context + config.context_noise * context_noise, states)
         elif config.penalty_context == "random":  # erf makes normal noise uniform in [-1, 1]
             gaussian = actor.gaussian((context_noise / math.sqrt(2)).erf(), states)
-        elites = slice(agent.model.n_elites)
+        elites = slice(model.n_elites)
         terms = adaptive_weight(config, gaussian[1], mean[elites], variance[elites])
         u = uncertainty(variance).clamp(max=config.max_uncertainty)
         penalty = config.penalty_coef * terms["lambda"] * u
@@ -949,12 +1029,13 @@ def fit_code() -> str:
     return code_digest([node for name in names for node in definitions[name]])
 
 
-def cache_entry(config: Config, data_sha256: str, reward_unit: float, precision: str) -> Path:
+def cache_entry(config: Config, data_sha256: str, precision: str, learn_ends: bool) -> Path:
     """Named by all that the fit depends on, so that runs which differ otherwise share one."""
     settings = {key: x for key, x in vars(config).items() if key.startswith("model_")}
     settings |= {"model_seed": config.fit_seed, "n_models": config.n_models}
+    settings |= {"normalize": config.normalize, "learn_ends": learn_ends}
     folder = Path(settings.pop("model_cache")).expanduser()
-    identity = digest([data_sha256, reward_unit, precision, settings, fit_code()])
+    identity = digest([data_sha256, precision, settings, fit_code()])
     return folder / f"dynamics-{identity[:20]}.pt"
 
 
@@ -985,8 +1066,8 @@ def continue_fit(run: "Run", fit: Fit, path: Path, step: int) -> None:
         entry = {"algorithm": "dynamics", "step": step, "done": done, "state": state}
         write_whole(path, run.header() | entry)
 
-    fit_step = run.accelerate(fit.step, lambda: (fit.rows,))
     most = run.config.model_max_passes * fit.steps_per_pass
+    fit_step = run.accelerate(fit.step, lambda: (fit.rows,), calls=most)
     saved_at = time.monotonic()
     done = False
     with progress_bar(total=most, initial=step, desc="fitting the model", unit="step") as bar:
@@ -1011,16 +1092,15 @@ def continue_fit(run: "Run", fit: Fit, path: Path, step: int) -> None:
 def fit_model(run: "Run") -> None:
     """Give the agent its model: from the cache, or by starting or resuming the fit."""
     config, model = run.config, run.agent.model
-    unit = float(run.agent.reward_unit)
-    path = cache_entry(config, run.data.sha256, unit, run.progress.precision)
-    print(f"Model: {path} (one job at a time fits it; others wait here)", flush=True)
-    fit = Fit(config, run.data, model, unit)
+    path = cache_entry(config, run.data.sha256, run.progress.precision, model.ending is not None)
+    print(f"Model: {path}", flush=True)
+    fit = Fit(config, run.data, model)
     step, done = load_fit(fit, path)
     with ExitStack() as stack:
         if not done:  # a fitted model needs no lock, so its cache may be read-only
             with blame(f"cannot write to the model_cache {path.parent}"), run.interruptible():
                 path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(f"{path}.lock"))
+                stack.enter_context(hold(Path(f"{path}.lock"), wait_for="the job that fits it"))
             step, done = load_fit(fit, path)  # another job may have gone on meanwhile
         if step:
             print("Found the model fitted." if done else f"Resuming the fit after step {step:,}.")
@@ -1030,6 +1110,18 @@ def fit_model(run: "Run") -> None:
             continue_fit(run, fit, path, step)
     model.load_state_dict(fit.model.state_dict())
     print(f"The elites' holdout error is {model.elite_error():.3g} after {model.passes} passes.")
+    require_a_useful_model(fit.explained(), config.min_explained)
+
+
+def require_a_useful_model(shares: Tensor, least: float) -> None:
+    """`shares` are those of `Fit.explained`."""
+    texts = [f"{share:.0%}".replace("nan%", "constant") for share in shares.tolist()]
+    print(f"They explain this much of the variance of each change: {', '.join(texts[:-1])}")
+    print(f"And of the reward: {texts[-1]}", flush=True)
+    for what, share in ("changes of state", shares[:-1].nanmean()), ("rewards", shares[-1]):
+        message = f"the model predicts the {what} little better than their mean does"
+        remedy = "Check the data's columns and order, or, if it is that noisy, set min_explained 0"
+        require(not share < least, f"{message} ({share:.0%} explained). {remedy}")
 
 
 # -------------------------------------------- Training --------------------------------------------
@@ -1045,7 +1137,7 @@ def own_random_numbers(run: "Run", *purpose: object) -> Iterator[None]:
 
 def train(config: Config) -> None:
     data = load_data(config)
-    require(len(known_transitions(data)) >= 5, "too few rows: the model needs at least 5")
+    require(len(data.rewards) >= 5, "too few rows: the model needs at least 5")
     agent = Agent(config, data)
     rollouts = Rollouts(agent, healthy_bounds(config, data))
     if agent.history.ends.float().mean() > 0.5:
@@ -1062,8 +1154,8 @@ def train(config: Config) -> None:
                     batch, metrics = rollouts.generate(rollout_step)
                 agent.buffer.add(batch)
                 run.metrics |= metrics | {"model_error": agent.model.elite_error()}
-            if config.policy_lr_decay:
-                angle = math.pi * (step - 1) / run.last_step
+            if config.policy_lr_decay:  # over this run's own updates, also after load_model
+                angle = math.pi * (step - 1 - run.progress.first_step) / config.max_timesteps
                 agent.actor_adam.lr.fill_(config.policy_lr * (1 + math.cos(angle)) / 2)
             run.record(step, update())
             if step % config.log_freq == 0:
@@ -1088,10 +1180,11 @@ SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba"]
 SOURCE = Path(__file__).read_bytes()
 FORMAT = 2  # of a run folder's files
 MAX_EVALUATIONS = 8  # under way at once; training waits for more
+LEASE_SECONDS = 60  # for which a killed job keeps its locks, where the file system has no flock
 # Settings that cannot change a result. The data and `load_model` count by content, not by path.
 INCIDENTAL = {"dataset", "load_model", "checkpoints_path", "model_cache", "name", "existing"}
 INCIDENTAL |= {"device", "threads", "compile", "track", "project", "group"}
-INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies"}
+INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies", "min_explained"}
 
 
 class Refusal(SystemExit):
@@ -1467,14 +1560,23 @@ def reward_unit(data: Data) -> float:
 
 
 def choose_device(config: Config) -> torch.device:
+    """A GPU that is there but does not work is an error, or a job would idle it for days."""
     torch.set_num_threads(config.threads)
-    if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
+    if config.device == "cpu":
+        return torch.device("cpu")
+    gpus = max(torch.cuda.device_count(), torch.cuda._device_count_nvml())  # as the driver counts
+    if config.device == "auto" and not gpus:
         return torch.device("cpu")
     index = int(config.device.partition(":")[2] or 0)
-    with blame(f"device {config.device} is not available"):
-        gpus = torch.cuda.device_count()
-        require(index < gpus, f"PyTorch sees {gpus} GPUs; try --device cpu")
+    require(index < gpus, f"device {config.device} is not among {gpus} GPUs; try --device cpu")
+    remedy = "pass --device cpu, or install the build for CUDA 12.6 (pytorch.org), which also runs"
+    with blame(f"PyTorch cannot use the GPU; {remedy} on drivers below 580 and on a P100 or V100"):
+        torch.cuda.init()
         torch.cuda.set_device(index)
+        card = int("{}{}".format(*torch.cuda.get_device_capability()))
+        built = map(int, re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list())))
+        oldest = min(built, default=0)
+        require(card >= oldest, f"the card is sm_{card}, and this build starts at sm_{oldest}")
     return torch.device("cuda", index)
 
 
@@ -1491,16 +1593,34 @@ def set_precision(network: nn.Module, precision: str) -> None:
             vars(module)["dtype"] = torch.bfloat16 if precision == "bf16" else torch.float32
 
 
-def compile_whole(function: Callable[..., Metrics]) -> Callable[..., Metrics]:
-    """As one graph, or not at all where there is no compiler."""
+def with_tensors(config: Config, device: torch.device) -> Config:
+    """A copy for the update. A compiled graph would hold a Python number as a constant."""
+    config = copy.copy(config)
+    for key in AS_TENSORS:
+        setattr(config, key, torch.tensor(float(getattr(config, key)), device=device))
+    return config
+
+
+def compile_whole(function: Callable[..., Metrics], agent: Agent) -> Callable[..., Metrics]:
+    """As one graph for data of any length, or not at all where there is no compiler."""
     compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     if not (shutil.which(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()):
         say(f"note: no C++ compiler ({compiler}) or no Python.h, so training runs uncompiled")
         return function
-    # Without -fno-dse, GCC 12 and 13 get a bf16 transpose wrong. It rides on another flag.
+    # Without -fno-dse, GCC 12 and 13 get a bf16 transpose wrong. The name of the processor's
+    # features keeps unlike nodes apart in a shared cache. Both ride on another flag.
     gcc = importlib.import_module("torch._inductor.cpp_builder").is_gcc()
-    flags: Any = {"cpp.enable_floating_point_contract_flag": "off -fno-dse" if gcc else "off"}
-    return torch.compile(function, fullgraph=True, dynamic=False, options=flags)
+    features = [name for name, has in torch.cpu.get_capabilities().items() if has is True]
+    flags = f"off {'-fno-dse ' * gcc}-DCPU_{digest(sorted(features))[:8]}"
+    options: Any = {"cpp.enable_floating_point_contract_flag": flags, "size_asserts": False}
+    if agent.device.type == "cpu":  # one C++ file calls all the kernels, with no trial builds
+        options |= {"cpp_wrapper": True, "cpp.vec_isa_ok": True}
+    torch._dynamo.config.force_nn_module_property_static_shapes = False  # so that the marks count
+    torch._dynamo.config.force_parameter_static_shapes = False
+    for tensor in filter(torch.is_tensor, [*vars(agent.data).values(), *agent.buffers()]):
+        if len(agent.data.rewards) in tensor.shape:
+            torch._dynamo.maybe_mark_dynamic(tensor, tensor.shape.index(len(agent.data.rewards)))
+    return torch.compile(function, fullgraph=True, dynamic=False, options=options)
 
 
 def cuda_graph(step: Callable[[], Metrics]) -> Iterator[Metrics]:
@@ -1710,6 +1830,30 @@ def run_folder(config: Config, identity: str) -> Path:
     return runs / f"{name}-{identity[:10]}"
 
 
+@contextmanager
+def hold(path: Path, wait_for: str = "") -> Iterator[None]:
+    """A lock that a killed process does not keep. Without `wait_for`, a held one is refused."""
+    lock: Any = filelock.FileLock(path)
+    patience = 1.0
+    with tempfile.TemporaryFile(dir=path.parent) as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX)
+        except OSError:  # as on some Lustre mounts: then a marker that expires unless it is renewed
+            lock = filelock.SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS)
+            patience = 1.5 * LEASE_SECONDS
+    with suppress(filelock.Timeout):
+        lock.acquire(timeout=1)
+    if not lock.is_locked:
+        say(f"Waiting for {wait_for or 'another process'}, which holds {lock.lock_file}")
+        with suppress(filelock.Timeout):
+            lock.acquire(timeout=-1 if wait_for else patience)
+    require(lock.is_locked, "another process is running in it")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def claim(folder: Path, restart: bool, cleanup: ExitStack) -> None:
     """Lock the run folder against a second process. A restart first moves an earlier run aside."""
     if not (restart or folder.exists()):
@@ -1719,10 +1863,7 @@ def claim(folder: Path, restart: bool, cleanup: ExitStack) -> None:
             require(known, f"{message}. Run tools/upgrade.py on {folder.parent}, or move it away")
     with blame(f"cannot use the run folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-        try:
-            cleanup.enter_context(filelock.FileLock(folder / ".lock", timeout=1))
-        except filelock.Timeout:
-            require(False, "another process is running in it")
+        cleanup.enter_context(hold(folder / ".lock"))
         if restart and any(folder.glob("[!.]*")):
             names = (Path(f"{folder}.old{n}") for n in count(1))
             aside = folder.rename(next(name for name in names if not name.exists()))
@@ -1949,7 +2090,7 @@ class Run:
         self.started = time.monotonic() - self.progress.wall_seconds
         self.saved_at = self.collected_at = time.monotonic()
         self.saved_step = self.step
-        self.timed_from = self.step, time.perf_counter()
+        self.timed_from = self.logged_at = self.step, time.perf_counter()
         self.logger.write()
 
     def on_signal(self, number: int, frame: object) -> None:
@@ -1975,30 +2116,32 @@ class Run:
             self.exit_at_signal = before
         self.timed_from = self.step + 1, time.perf_counter()
 
-    def accelerate(self, function: Callable[..., Metrics], draw: Callable) -> Callable:
+    def accelerate(self, function: Callable, draw: Callable, calls: int = 0) -> Callable:
         """`function(*draw(), **options)`, with a graph of its own for each choice of options."""
-        compiled = compile_whole(function) if self.config.compile else function
-        calls: dict[tuple, Callable[[], Metrics]] = {}
+        is_long = (calls or self.config.max_timesteps) >= COMPILE_FROM
+        wanted = is_long if self.config.compile is None else self.config.compile
+        compiled = compile_whole(function, self.agent) if wanted else function
+        forms: dict[tuple, Callable[[], Metrics]] = {}
 
         def call_once(**options: Any) -> Metrics:
             return compiled(*draw(), **options)
 
         def call(**options: Any) -> Metrics:
             key = tuple(options.items())
-            if key in calls:
-                return calls[key]()
-            calls[key] = partial(call_once, **options)
-            if self.config.compile and self.device.type == "cuda":
-                calls[key] = partial(next, cuda_graph(calls[key]))
+            if key in forms:
+                return forms[key]()
+            forms[key] = partial(call_once, **options)
+            if wanted and self.device.type == "cuda":
+                forms[key] = partial(next, cuda_graph(forms[key]))
             if compiled is function:
-                return calls[key]()
-            say("Compiling, which can take minutes the first time.")
+                return forms[key]()
+            say("Compiling, which takes a minute or two the first time.")
             if not self.exit_at_signal:  # a signal may end this call halfway through an update,
                 if self.step > self.saved_step + 100:
                     self.save()
                 self.saved_step = self.step  # and then nothing must be saved
             with self.interruptible():
-                return calls[key]()
+                return forms[key]()
 
         return call
 
@@ -2045,10 +2188,11 @@ class Run:
         if progress.log and progress.log[-1]["step"] == self.step:
             return
         self.read_metrics()
-        since_step, since = self.timed_from
-        if (updates := self.step - since_step) > 0:
-            progress.latest["steps_per_second"] = updates / (time.perf_counter() - since)
-        self.timed_from = self.step, time.perf_counter()
+        clocks = {"steps_per_second": self.timed_from, "overall_steps_per_second": self.logged_at}
+        for name, (since_step, since) in clocks.items():  # the first leaves out rollouts and waits
+            if (updates := self.step - since_step) > 0:
+                progress.latest[name] = updates / (time.perf_counter() - since)
+        self.timed_from = self.logged_at = self.step, time.perf_counter()
         progress.log.append({"step": self.step, **progress.latest})
         q = progress.latest.get("q_mean", -math.inf)
         if not progress.runaway_q_step and q > self.runaway_q:

@@ -1,7 +1,9 @@
 env: halfcheetah-random-v2
 
 mopo:
+  normalize: false
   penalty_coef: 0.5
 
 moba:
+  normalize: false
   penalty_coef: 0.5

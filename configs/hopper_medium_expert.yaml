@@ -7,7 +7,9 @@ cure_cql:
   min_alpha: 0.5
 
 mopo:
+  normalize: false
   penalty_coef: 5
 
 moba:
+  normalize: false
   penalty_coef: 15

@@ -7,5 +7,6 @@ cure_cql:
   min_alpha: 0.5
 
 mopo:
+  normalize: false
   rollout_length: 1
   penalty_coef: 2.5

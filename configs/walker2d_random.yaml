@@ -1,4 +1,5 @@
 env: walker2d-random-v2
 
 mopo:
+  normalize: false
   rollout_length: 1

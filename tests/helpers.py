@@ -47,7 +47,9 @@ def tiny(script):
         settings |= {
             "n_models": 3,
             "model_hidden_dim": 8,
+            "model_batch_size": 8192,  # 4 steps a pass
             "model_max_passes": 2,
+            "min_explained": 0,
             "real_ratio": 0.25,
         }
         settings |= {
@@ -96,6 +98,9 @@ def refusal(function, *args, **kwargs):
 def make_agent(script, arrays, **settings):
     """An agent on `arrays` exactly as given, with actions bounded by 1. A buffer starts with the
     data's first rows."""
+    if script.ALGORITHM in MODEL_BASED:  # in the data's units, and with no end but those asked for
+        no_end = [-np.inf] * arrays["observations"].shape[1]
+        settings = {"normalize": False, "healthy_low": no_end, "model_batch_size": 256} | settings
     config = script.Config(**tiny(script) | settings)
     tensors = {
         key: torch.as_tensor(arrays[key])
@@ -155,6 +160,10 @@ def metrics(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
+def untimed_metrics(folder):
+    return [row | {"steps_per_second": 0, "overall_steps_per_second": 0} for row in metrics(folder)]
+
+
 def contents(folder):
     return {
         path: path.read_bytes()
@@ -168,10 +177,7 @@ def assert_same_run(first, second):
     torch.testing.assert_close(
         checkpoint(first)["agent"], checkpoint(second)["agent"], rtol=0, atol=0
     )
-    logs = [
-        [row | {"steps_per_second": 0} for row in metrics(folder)] for folder in (first, second)
-    ]
-    assert logs[0] == logs[1]
+    assert untimed_metrics(first) == untimed_metrics(second)
     assert result(first)["final_return"] == result(second)["final_return"]
 
 

@@ -39,7 +39,7 @@ def linear_system(rows):
 
 def make_fit(script, arrays, **settings):
     agent = make_agent(script, arrays, **settings)
-    return script.Fit(agent.config, agent.data, agent.model, 1.0)
+    return script.Fit(agent.config, agent.data, agent.model)
 
 
 def make_pass(fit):
@@ -53,7 +53,7 @@ def test_it_recovers_a_linear_system_and_disagrees_away_from_the_data(script):
         "model_hidden_dim": 32,
         "model_batch_size": 128,
         "model_lr": 3e-3,
-        "model_max_passes": 12,
+        "model_max_passes": 3,
     }
     fit = make_fit(script, linear_system(6000), **settings)
     while not make_pass(fit):
@@ -70,7 +70,8 @@ def test_it_recovers_a_linear_system_and_disagrees_away_from_the_data(script):
 def test_the_loss_equals_one_worked_out_member_by_member(script):
     fit = make_fit(script, random_arrays())
     make_pass(fit)
-    (states, actions), targets = fit.examples(fit.batches()[0])
+    rows = fit.batches()[0]
+    states, actions, targets, _ = fit.examples(rows)
     model, layers = fit.model, [*fit.model.stack.hidden, fit.model.stack.output]
     expected = 0.01 * (model.high.sum() - model.low.sum())
     for i in range(3):
@@ -82,25 +83,23 @@ def test_the_loss_equals_one_worked_out_member_by_member(script):
             model.high - F.softplus(model.high - output[:, 6:]) - model.low
         )
         expected += (2 * F.gaussian_nll_loss(output[:, :6], targets[i], log_variance.exp())).mean()
-    torch.testing.assert_close(
-        fit.loss(params(model), (states, actions), targets)[0], expected, rtol=1e-6, atol=0
-    )
+    torch.testing.assert_close(fit.loss(params(model), rows)[0], expected, rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize(("rows", "held"), [(5, 1), (1000, 200), (9000, 1000)])
 def test_the_holdout_is_apart_from_every_sample(script, rows, held):
     fit = make_fit(script, random_arrays(rows))
     assert len(fit.holdout.unique()) == held
-    assert [len(sample) for sample in fit.samples] == [rows - held] * 3
+    assert len(fit.training_rows) == rows - held
     assert not torch.isin(fit.batches(), fit.holdout).any()
 
 
 def test_each_member_keeps_its_bootstrap_sample_and_reshuffles_it(script):
-    fit = make_fit(script, random_arrays(5000), model_batch_size=1000)
-    first = fit.batches().transpose(0, 1).flatten(1)
+    fit = make_fit(script, random_arrays(31_000), model_batch_size=10_000)
+    first = fit.batches().transpose(0, 1).flatten(1).clone()
     make_pass(fit)
     second = fit.batches().transpose(0, 1).flatten(1)
-    assert [len(rows.unique()) / 4000 for rows in first] == pytest.approx(
+    assert [len(rows.unique()) / 30_000 for rows in first] == pytest.approx(
         [1 - 1 / np.e] * 3, abs=0.02
     )
     assert torch.equal(first.sort()[0], second.sort()[0])
@@ -108,12 +107,56 @@ def test_each_member_keeps_its_bootstrap_sample_and_reshuffles_it(script):
     assert not torch.equal(first[0].sort()[0], first[1].sort()[0])
 
 
-def test_a_terminal_without_a_next_state_is_not_fitted(runner, arrays):
+def test_a_terminal_without_a_next_state_teaches_its_reward_alone(runner, arrays):
     del arrays["next_observations"]
-    data = runner.load(arrays)
-    assert (
-        runner.script.known_transitions(data).tolist() == (~data.terminals).nonzero()[:, 0].tolist()
-    )
+    agent = runner.script.Agent(runner.config(), runner.load(arrays))
+    fit = runner.script.Fit(agent.config, agent.data, agent.model)
+    rows = agent.data.terminals.nonzero()[:, 0].expand(3, -1)
+    gradient = torch.func.grad(fit.loss, has_aux=True)(params(fit.model), rows)[0]
+    assert (gradient["stack.output.bias"][:, :4] != 0).tolist() == [[False] * 3 + [True]] * 3
+
+
+def fitted(script, arrays, **settings):
+    own = {"normalize": True, "model_hidden_dim": 32, "model_max_passes": 4}
+    fit = make_fit(script, arrays, **own | settings)
+    while not make_pass(fit):
+        pass
+    fit.result()
+    return fit
+
+
+def test_few_rows_in_far_units_are_explained_as_well_as_their_noise_allows(script):
+    arrays = linear_system(600)
+    for key in "observations", "next_observations":
+        arrays[key] = arrays[key] * np.float32([500, 1e-6]) + np.float32([101_325, 0])
+    arrays["rewards"] = 1000 * arrays["rewards"] - 6000
+    signal = np.square(EFFECT).sum(0) / 3
+    best = signal / (signal + NOISE**2)
+    np.testing.assert_allclose(fitted(script, arrays).explained(), best, atol=0.12)
+
+
+def test_without_bounds_the_model_learns_where_episodes_end(script):
+    arrays = linear_system(3000)
+    arrays["terminals"] = arrays["observations"][:, 0] + arrays["actions"][:, 0] > 1
+    model = fitted(script, arrays, healthy_low=[]).model
+    states = torch.tensor([[0.9, 0], [0.9, 0], [-0.5, 0]])
+    chances = model.end_chance(states, torch.tensor([[0.6], [-0.4], [0.9]]))
+    assert chances.tolist() == pytest.approx([1, 0, 0], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("key", "named"), [("rewards", "rewards"), ("next_observations", "changes")]
+)
+def test_a_model_little_better_than_the_mean_stops_the_run(runner, arrays, capsys, key, named):
+    settings = {"min_explained": 0.1, "model_batch_size": 256, "model_lr": 0.01}
+    arrays["rewards"] = arrays["actions"].sum(1)
+    write_hdf5(runner.dataset, arrays)
+    assert runner.train(**settings)
+    assert "They explain this much of the variance" in capsys.readouterr().out
+    noise = np.random.default_rng(0).normal(size=arrays[key].shape)
+    arrays[key] = noise if key == "rewards" else arrays["observations"] + noise
+    write_hdf5(runner.dataset, arrays)
+    assert f"predicts the {named}" in refusal(runner.train, **settings)
 
 
 def test_the_early_stop_restores_each_members_best_and_puts_the_elites_first(script):
@@ -144,7 +187,8 @@ def test_the_early_stop_restores_each_members_best_and_puts_the_elites_first(scr
     ("members", "given", "elites"), [(7, 0, 5), (50, 0, 35), (1, 0, 1), (7, 7, 7)]
 )
 def test_the_number_of_elites(script, members, given, elites):
-    assert script.Dynamics(2, 1, script.Config(n_models=members, n_elites=given)).n_elites == elites
+    config = script.Config(n_models=members, n_elites=given)
+    assert script.Dynamics(2, 1, config, False).n_elites == elites
 
 
 def entries(runner):
@@ -173,6 +217,8 @@ def test_all_that_the_fit_depends_on_names_the_entry(runner, arrays):
         {"n_models": 2},
         {"model_lr": 0.01},
         {"model_max_passes": 1},
+        {"normalize": False},
+        {"healthy_low": "", "healthy_high": ""},
     ]
     arrays["rewards"][0] += 1
     changes += [
@@ -187,13 +233,13 @@ def test_all_that_the_fit_depends_on_names_the_entry(runner, arrays):
 
 def test_an_entry_follows_the_values_of_the_settings_and_the_code_of_the_fit(runner):
     def entry(**settings):
-        return runner.script.cache_entry(runner.config(**settings), "data", 1.0, "fp32")
+        return runner.script.cache_entry(runner.config(**settings), "data", "fp32", False)
 
     first, faster = entry(), entry(model_lr=0.01)
     runner.edit(("model_lr: float = 1e-3", "model_lr: float = 1e-2"))
     assert (entry(), entry(model_lr=0.001)) == (faster, first)
     runner.edit(
-        ("# each member's bootstrap sample", ""),
+        ("# of one pass", ""),
         ("clamp(max=1)\n        target", "abs()\n        target")
         if runner.script.ALGORITHM == "mopo"
         else ("0.05 * (high", "0.06 * (high"),
@@ -218,16 +264,13 @@ def test_a_run_needs_no_cache_once_it_has_a_checkpoint(runner, tmp_path):
     assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path))
 
 
-SMALL_BATCHES = {"model_batch_size": 100}  # 4 steps a pass
-
-
 @pytest.mark.parametrize("call", [2, 5, 7])
 def test_a_kill_during_the_fit(runner, tmp_path, capsys, call):
     with before_call(runner.script.Fit, "step", call, kill), pytest.raises(Killed):
-        runner.train(checkpoint_seconds=0, **SMALL_BATCHES)
-    runner.train(**SMALL_BATCHES)
+        runner.train(checkpoint_seconds=0)
+    runner.train()
     assert f"Resuming the fit after step {call - 1}." in capsys.readouterr().out
-    assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path, **SMALL_BATCHES))
+    assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path))
 
 
 @pytest.mark.parametrize("call", [1, 4, 8])
@@ -235,15 +278,15 @@ def test_a_signal_during_the_fit(runner, tmp_path, call):
     with before_call(
         runner.script.Fit, "step", call, lambda fit: os.kill(os.getpid(), signal.SIGTERM)
     ):
-        assert exit_code(runner, **SMALL_BATCHES) == 128 + signal.SIGTERM
+        assert exit_code(runner) == 128 + signal.SIGTERM
     assert torch.load(entries(runner)[0])["step"] == call
-    runner.train(**SMALL_BATCHES)
-    assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path, **SMALL_BATCHES))
+    runner.train()
+    assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path))
 
 
 @pytest.mark.slow
 def test_two_jobs_at_once_fit_once(runner):
-    settings = {"model_max_passes": 300, "model_patience": 300, "model_seed": 0}
+    settings = {"model_max_passes": 100, "model_patience": 100, "model_seed": 0}
     with runner.spawn(**settings) as first:
         wait_for(first, lambda: any(runner.settings["model_cache"].glob("*.lock")))
         with runner.spawn(seed=1, **settings) as second:
@@ -279,7 +322,6 @@ def test_refusals_come_before_the_fit(runner, arrays):
     )
     assert "n_elites must be between 0 and n_models" in runner.refuse(n_elites=4)
     assert "too few rows" in runner.refuse(dataset=few)
-    assert "set healthy_low and healthy_high" in runner.refuse(healthy_low="", healthy_high="")
     assert "healthy_high has 2 numbers, but an observation has 3" in runner.refuse(
         healthy_high="1,1"
     )

@@ -13,10 +13,10 @@ from helpers import (
     harness,
     having,
     make_agent,
-    metrics,
     model_based,
     random_arrays,
     result,
+    untimed_metrics,
 )
 from torch._dynamo.utils import counters
 from torch._inductor import cpp_builder
@@ -34,6 +34,7 @@ def extras(script):
     """Settings that switch on the parts of the update that are off by default."""
     settings = having(script, critic_layer_norm=True, bootstrap=True, bootstrap_resample_freq=5)
     settings |= having(script, model_layer_norm=True, penalty_context="noisy")
+    settings |= having(script, healthy_low=[], healthy_high=[])  # so that the model learns the ends
     if script.ALGORITHM.endswith("cql"):
         settings |= {"cql_lagrange": True, "cql_max_target_backup": True, "backup_entropy": True}
     return settings
@@ -71,7 +72,7 @@ def test_the_update_never_reads_back_to_the_host(script, extras):
 @model_based
 def test_the_fits_and_the_rollouts_steps_work_in_place_and_never_read_back(script, extras):
     agent = make_agent(script, random_arrays(), **extras)
-    fit = script.Fit(agent.config, agent.data, agent.model, 1.0)
+    fit = script.Fit(agent.config, agent.data, agent.model)
     rollouts = script.Rollouts(agent, torch.tensor([[-9.0] * 5, [9.0] * 5]))
 
     def addresses():
@@ -140,10 +141,8 @@ def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path,
     torch.testing.assert_close(
         checkpoint(compiled)["agent"], checkpoint(eager)["agent"], atol=1e-4, rtol=1e-3
     )
-    for ours, expected in zip(metrics(compiled), metrics(eager), strict=True):
-        torch.testing.assert_close(
-            ours | {"steps_per_second": 0}, expected | {"steps_per_second": 0}, atol=1e-4, rtol=1e-3
-        )
+    logs = untimed_metrics(compiled), untimed_metrics(eager)
+    torch.testing.assert_close(*logs, atol=1e-4, rtol=1e-3)
     runner.train(compile=True, seed=1, **extras)
     assert counters["stats"]["unique_graphs"] == graphs
 

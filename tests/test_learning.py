@@ -20,7 +20,6 @@ def test_it_learns_to_balance_the_inverted_pendulum_from_random_play(script, tmp
         settings |= {"tau": 0.05, "critic_layer_norm": True}
         settings |= {"alpha": 10} if script.ALGORITHM == "td3_bc" else {}
     elif script.ALGORITHM in MODEL_BASED:
-        settings |= {"healthy_low": "-inf,-0.2,-inf,-inf", "healthy_high": "inf,0.2,inf,inf"}
         settings |= {"model_cache": tmp_path, "n_models": 3, "model_hidden_dim": 64}
         settings |= {"model_max_passes": 15, "rollout_freq": 250, "rollout_batch_size": 1000}
         settings |= {"rollout_length": 10, "tau": 0.03, "policy_lr": 1e-3}

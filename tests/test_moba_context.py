@@ -54,6 +54,15 @@ def test_a_rows_hidden_states_come_from_its_own_episode_alone(agent):
                 hidden, previous = gru(torch.cat([state, previous]), hidden), action
 
 
+def test_large_data_keeps_the_hidden_states_of_evenly_spaced_rows(agent, monkeypatch):
+    monkeypatch.setattr(moba.History, "MAX_ROWS", 70)
+    thin = make_agent(moba, sequences(), window_length=4, normalize=True)
+    thin.history.refresh_if_due(thin, 1)
+    rows = thin.history.draw(2000).unique()
+    assert (len(thin.history.hidden), rows.tolist()) == (67, list(range(0, 200, 3)))
+    torch.testing.assert_close(thin.batch(rows), agent.batch(rows))
+
+
 def test_no_window_crosses_an_episodes_end(agent):
     assert agent.data.terminals.any() and (agent.data.ends & ~agent.data.terminals).any()
     for rows in episodes(agent):

@@ -1,6 +1,7 @@
 """What MOPO's and MOBA's rollouts store, on models whose predictions are set by hand."""
 
 import gc
+import itertools
 import math
 import os
 import signal
@@ -12,9 +13,11 @@ import torch
 from helpers import (
     assert_same_run,
     checkpoint,
+    fix_output,
     fixed_model,
     having,
     make_agent,
+    metrics,
     model_based,
     random_arrays,
     roll_out,
@@ -94,6 +97,13 @@ def test_rollouts_that_end_at_different_steps(script):
     assert (states < 5.5).all()
     assert torch.equal(terminals, next_states[:, 0] > 5.5)
     assert terminals.sum() == 50
+
+
+def test_a_learned_end_comes_as_often_as_the_model_expects(script):
+    agent = at_the_origin(script, healthy_low=[], rollout_batch_size=2000, rollout_length=1)
+    fixed_model(agent, means=[1, 1, 1])
+    fix_output(agent.model.ending, [math.log(0.2 / 0.8)])
+    assert transitions(roll_out(script, agent)[0])[3].float().mean() == pytest.approx(0.2, abs=0.03)
 
 
 def test_a_prediction_that_is_not_finite_is_dropped(script):
@@ -187,15 +197,29 @@ def test_a_kill_or_a_signal_among_the_rollouts(runner, tmp_path, method, call):
     assert_same_run(runner.folders()[0], whole)
 
 
-def test_the_actors_rate_follows_a_cosine(runner, monkeypatch):
+def test_the_actors_rate_follows_a_cosine_over_each_runs_own_updates(runner, monkeypatch):
     rates, update = [], runner.script.Agent.update
     monkeypatch.setattr(
         runner.script.Agent,
         "update",
         lambda agent, *x: rates.append(agent.actor_adam.lr.item()) or update(agent, *x),
     )
-    runner.train(max_timesteps=4, policy_lr=0.01)
-    assert rates[-4:] == pytest.approx([0.01, 0.0085355, 0.005, 0.0014645], rel=1e-4)
+    first = runner.train(max_timesteps=4, policy_lr=0.01)
+    runner.train(max_timesteps=4, policy_lr=0.01, load_model=first)
+    assert rates == pytest.approx([0.01, 0.0085355, 0.005, 0.0014645] * 2, rel=1e-4)
+
+
+def test_the_overall_rate_counts_the_rollouts(runner, monkeypatch):
+    clock, generate = itertools.count(), runner.script.Rollouts.generate
+    monkeypatch.setattr(runner.script.time, "perf_counter", lambda: next(clock))
+
+    def slowly(*arguments):
+        list(itertools.islice(clock, 1000))
+        return generate(*arguments)
+
+    monkeypatch.setattr(runner.script.Rollouts, "generate", slowly)
+    (line,) = metrics(runner.train(max_timesteps=3, log_freq=3))
+    assert line["overall_steps_per_second"] < 3 / 1000 < 0.1 < line["steps_per_second"]
 
 
 def test_no_tensor_piles_up_over_a_rollouts_steps(script):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import act, checkpoint, model_free, result, write_hdf5
+from helpers import act, checkpoint, metrics, model_based, model_free, result, write_hdf5
 
 STATES = "observations", "next_observations"
 
@@ -13,12 +13,25 @@ def actions(runner, arrays, observations, **settings):
     return act(folder / "policy.pt2", torch.tensor(observations, dtype=torch.float32))
 
 
-@model_free
 def test_a_column_in_small_units_keeps_its_weight(runner, arrays):
     for unit in 1e-5, 1e-9, 1e6:
         data = runner.load(arrays | {key: arrays[key] * [unit, 1, 1] for key in STATES})
         spreads = runner.script.Agent(runner.config(), data).state_scaler(data.observations).std(0)
         assert spreads.tolist() == pytest.approx([1, 1, 1], abs=0.1)
+
+
+@model_based
+def test_the_penalty_and_the_policy_are_the_same_in_any_units(runner, arrays):
+    def train(scale, shift, reward_scale):
+        changed = {key: arrays[key] * scale + shift for key in STATES}
+        changed["rewards"] = arrays["rewards"] * reward_scale
+        dataset = write_hdf5(runner.dataset, arrays | changed)
+        folder = runner.train(dataset=dataset, env="", healthy_low="", healthy_high="")
+        found = act(folder / "policy.pt2", torch.tensor(changed["observations"][:9]).float())
+        return found, [metrics(folder)[-1][key] for key in ("rollout_penalty", "q_mean")]
+
+    plain, far = train(1, 0, 1), train([5000, 1, 1e-4], [101_325, 0, 0], 40)
+    torch.testing.assert_close(far, plain, atol=0.02, rtol=0.02)
 
 
 @pytest.mark.parametrize("normalize", [True, False])
@@ -51,7 +64,7 @@ def test_rewards_in_far_units_train_as_rewards_of_size_1(runner, arrays):
 )
 def test_the_benchmarks_rewards_keep_their_scale(runner, arrays, rewards):
     data = runner.load(arrays | {"rewards": np.resize(rewards[::-1], len(arrays["rewards"]))})
-    assert runner.script.Agent(runner.config(), data).reward_unit == 1
+    assert runner.script.Agent(runner.config(normalize=False), data).reward_unit == 1
 
 
 @pytest.mark.parametrize("script", ["cql"], indirect=True)

@@ -16,6 +16,7 @@ import torch
 import upgrade
 import yaml
 from helpers import (
+    MODEL_BASED,
     ROOT,
     act,
     checkpoint,
@@ -39,6 +40,8 @@ def unpack(runner, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(STORED / "toy.hdf5", runner.dataset)
     runner.settings["hidden_dim"] = 4
+    if runner.script.ALGORITHM in MODEL_BASED:
+        runner.settings |= {"normalize": False, "model_batch_size": 256}
 
     def unpack(*names, version="format1"):
         for name in names:
@@ -69,6 +72,8 @@ def test_the_script_names_the_tool_and_then_resumes_from_the_same_weights(runner
         assert runner.train(existing="resume", **paper) is None
     old["agent"].pop("buffer.step", None)
     assert loaded.pop("reward_unit") == 1
+    assert not loaded.pop("model.target_scaler.center", torch.zeros(1)).any()
+    assert (loaded.pop("model.target_scaler.radius", torch.ones(1)) == 1).all()
     torch.testing.assert_close(loaded, old["agent"], rtol=0, atol=0)
     assert metrics(folder)[:2] == old["progress"]["log"]
     assert [entry["after_step"] for entry in result(folder)["code"]] == [0, 4]
@@ -146,7 +151,7 @@ def test_a_running_run_and_a_copys_run_are_left_alone(runner, unpack):
 
 
 @model_based
-def test_cached_models_are_found_again(runner, unpack, tmp_path, capsys):
+def test_cached_models_are_found_again(runner, unpack, capsys):
     cache = shutil.copytree(STORED / "format1/models", runner.settings["model_cache"])
     (fitted,) = (entry["state"] for entry in map(load, cache.iterdir()) if entry["done"])
     assert upgrade.main(["models"]) == 1  # nothing says what they were fitted on
@@ -160,8 +165,6 @@ def test_cached_models_are_found_again(runner, unpack, tmp_path, capsys):
     torch.testing.assert_close(model(), fitted, rtol=0, atol=0)
     model(model_batch_size=100)
     assert "Resuming the fit after step 2." in capsys.readouterr().out
-    # The tool files them under today's code, which is right only while that fits the same model.
-    torch.testing.assert_close(model(model_cache=tmp_path / "empty", tau=0.1), fitted)
 
 
 @harness

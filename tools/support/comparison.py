@@ -10,7 +10,7 @@ from support.runs import Run
 # Settings that do not say what a run is. The data is told by its hash, and a loaded model by path.
 INCIDENTAL = {"seed", "env", "dataset", "checkpoints_path", "model_cache", "name", "existing"}
 INCIDENTAL |= {"device", "threads", "compile", "track", "project", "group"}
-INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies"}
+INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies", "min_explained"}
 OWN_DATA = "the task's own"
 ABSENT = "unset"
 

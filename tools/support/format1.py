@@ -119,9 +119,18 @@ def code_versions(record: Record, first_step: int) -> list[Record]:
     return [{"version": record["script_sha256"][:12], "after_step": first_step}]
 
 
+def with_plain_targets(state: Record) -> Record:
+    """A model of format 1 predicts in the data's own units, so its target scaler does nothing."""
+    for prefix in "", "model.":
+        if (outputs := state.get(f"{prefix}high")) is not None:
+            state[f"{prefix}target_scaler.center"] = torch.zeros_like(outputs)
+            state[f"{prefix}target_scaler.radius"] = torch.ones_like(outputs)
+    return state
+
+
 def new_checkpoint(old: Record, config: Any, config_text: str) -> Record:
     agent = {key: value for key, value in old["agent"].items() if key != "buffer.step"}
-    agent["reward_unit"] = torch.tensor(1.0)
+    agent = with_plain_targets(agent) | {"reward_unit": torch.tensor(1.0)}
     progress = old["progress"] | {"code": code_versions(old, old["progress"]["first_step"])}
     step, log, unevaluated = progress["step"], progress["log"], {}
 
@@ -212,7 +221,7 @@ def model_names(folder: Path) -> dict[str, str]:
         return {}
     script = shipped_script("moba" if "gru_dim" in recorded else "mopo")
     settings = typed(script, recorded)
-    config = script.Config(**settings)
+    config = script.Config(**settings | {"normalize": False})  # its targets were the data's own
     status = folder / "status.json"  # which a run that was killed in its fit does not get
     data = json.loads(status.read_bytes())["dataset_sha256"] if status.exists() else ""
     data = data or script.load_data(replace(config, device="cpu")).sha256
@@ -221,7 +230,7 @@ def model_names(folder: Path) -> dict[str, str]:
     names = {}
     for precision in "fp32", "bf16":
         digest = old_digest([data, config.fit_seed, precision, config.n_models, own])[:16]
-        names[f"dynamics-{digest}.pt"] = script.cache_entry(config, data, 1.0, precision).name
+        names[f"dynamics-{digest}.pt"] = script.cache_entry(config, data, precision, False).name
     return names
 
 
@@ -238,7 +247,9 @@ def upgrade_model(path: Path, runs: list[Path]) -> str:
         with filelock.FileLock(f"{path}.lock", timeout=0), filelock.FileLock(f"{new}.lock", 0):
             if new.exists():
                 return f"left as it is: the same model has been fitted anew as {new.name}"
-            shipped_script("mopo").write_whole(path, read(path) | {"format": 2})
+            entry = read(path)
+            entry |= {"format": 2, "state": with_plain_targets(entry["state"])}
+            shipped_script("mopo").write_whole(path, entry)
             path.rename(new)
     except filelock.Timeout:
         raise ValueError("a process is fitting it") from None
