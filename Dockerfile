@@ -13,8 +13,14 @@ ENV PATH=/opt/venv/bin:$PATH
 WORKDIR /app
 
 # The pinned libraries, in a layer that a change to the code does not rebuild.
+# TORCH_BUILD=cu126 takes PyTorch's CUDA 12.6 build, for a driver below 580 or a P100 or V100.
+ARG TORCH_BUILD=""
 COPY requirements.txt .
 RUN python3 -m venv /opt/venv \
+    && if [ -n "$TORCH_BUILD" ]; then \
+        pip install --no-cache-dir --index-url "https://download.pytorch.org/whl/$TORCH_BUILD" \
+            "$(grep '^torch==' requirements.txt)"; \
+    fi \
     && grep -v '^-e' requirements.txt > /opt/venv/pinned.txt \
     && pip install --no-cache-dir -r /opt/venv/pinned.txt \
     && python -c "import torch; assert torch.version.cuda, 'this PyTorch has no CUDA'"
@@ -25,6 +31,7 @@ RUN pip install --no-cache-dir --no-deps -e . \
     && install -d -m 1777 /app/data /app/models /app/runs /cache
 
 # All that a run writes goes to the volumes. USER stands in for the name that a `--user` number does not have.
+# CC and CXX keep out the host's, which Apptainer would pass in.
 ENV D4RL_DATASET_DIR=/app/data \
     HOME=/cache \
     XDG_CACHE_HOME=/cache \
@@ -34,7 +41,8 @@ ENV D4RL_DATASET_DIR=/app/data \
     TRITON_CACHE_DIR=/cache/triton \
     CUDA_CACHE_PATH=/cache/cuda \
     USER=researcher \
-    MUJOCO_GL=egl \
+    CC=gcc \
+    CXX=g++ \
     NVIDIA_DRIVER_CAPABILITIES=compute,graphics,utility \
     PYTHONDONTWRITEBYTECODE=1 \
     PYTHONNOUSERSITE=1 \

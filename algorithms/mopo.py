@@ -47,7 +47,7 @@ import uuid
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import count, pairwise
 from pathlib import Path
@@ -337,6 +337,7 @@ class Data:
     task: Any  # the unwrapped environment, if there is one
     sha256: str
     origin: str
+    columns: str = ""  # their names as JSON, if the file has them
 
 
 # ---------------------------------------- The model's fit -----------------------------------------
@@ -930,6 +931,7 @@ SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba"]
 SOURCE = Path(__file__).read_bytes()
 FORMAT = 2  # of a run folder's files
 MAX_EVALUATIONS = 8  # under way at once; training waits for more
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR2  # the last is Slurm's, before a limit
 LEASE_SECONDS = 60  # for which a killed job keeps its locks, where the file system has no flock
 # Settings that cannot change a result. The data and `load_model` count by content, not by path.
 INCIDENTAL = {"dataset", "load_model", "checkpoints_path", "model_cache", "name", "existing"}
@@ -1151,6 +1153,11 @@ def read_arrays(source: Any) -> Arrays:
     return arrays
 
 
+def read_text(source: Any, key: str) -> str:
+    text = np.asarray(source.get(key, "")).item()
+    return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+
+
 def action_bounds(config: Config, actions: np.ndarray, env: Any) -> np.ndarray:
     """[2, action]: the settings, or else the environment's bounds, or else the data's range."""
     bounds = np.stack([actions.min(0), actions.max(0)])
@@ -1255,7 +1262,8 @@ def load_data(config: Config) -> Data:
             source = stack.enter_context(h5py.File(path))
         else:
             source = {"metadata/origin": "the task's own", **cast(Any, task).get_dataset()}
-        origin = np.asarray(source.get("metadata/origin", "not recorded")).item()
+        origin = read_text(source, "metadata/origin") or "not recorded"
+        names = read_text(source, "metadata/columns")
         arrays = read_arrays(source)
         spaces = {"observations": env.observation_space, "actions": env.action_space} if env else {}
         for key, space in spaces.items():
@@ -1279,7 +1287,8 @@ def load_data(config: Config) -> Data:
         mean_return=float(returns_to_limit.mean()),
         task=task,
         sha256=sha256.hexdigest(),
-        origin=origin.decode(errors="replace") if isinstance(origin, bytes) else str(origin),
+        origin=origin,
+        columns=names,
     )
 
 
@@ -1453,7 +1462,7 @@ class Evaluation:
             os._exit(1)
 
         threading.Thread(target=exit_with_the_run, daemon=True).start()
-        for number in signal.SIGINT, signal.SIGTERM:  # the run decides what a signal ends
+        for number in STOP_SIGNALS:  # the run decides what a signal ends
             signal.signal(number, signal.SIG_IGN)
         gc.freeze()  # or the collector might free the run's CUDA tensors here
         torch.set_num_threads(1)
@@ -1502,7 +1511,16 @@ def code_digest(code: ast.AST | list[ast.stmt]) -> str:
 CODE = code_digest(ast.parse(SOURCE))
 
 
-def export(policy: Policy, observation_size: int) -> bytes:
+def env_code(task: Any) -> str:
+    """The version of the modules that define the environment's classes."""
+    names = {kind.__module__ for kind in type(task).__mro__} - sys.stdlib_module_names
+    modules = map(sys.modules.get, names - {"gymnasium.core"})
+    files = [Path(getattr(module, "__file__", None) or "") for module in modules]
+    sources = [file.read_bytes() for file in files if file.suffix == ".py"]
+    return digest(sorted(code_digest(ast.parse(source)) for source in sources))[:12]
+
+
+def export(policy: Policy, observation_size: int, columns: str) -> bytes:
     """The content of a policy's file. It takes a batch of any size."""
     example = tuple(torch.zeros(2, size) for size in (observation_size, policy.memory_size) if size)
     shapes = [{0: torch.export.Dim("batch")}] * len(example)
@@ -1510,7 +1528,7 @@ def export(policy: Policy, observation_size: int) -> bytes:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # which holds paths and source lines
     archive = io.BytesIO()
-    torch.export.save(program, archive)
+    torch.export.save(program, archive, extra_files={"columns.json": columns})
     return archive.getvalue()
 
 
@@ -1711,6 +1729,7 @@ class Run:
         self.metrics: Metrics = {}  # the newest value of each, still on the device
         self.result: dict[str, Any] = {}
         self.status = "running"
+        self.env_code = env_code(data.task)
         self.signal = 0
         self.exit_at_signal = False
         torch.manual_seed(derive_seed(config.seed, "training"))
@@ -1724,6 +1743,8 @@ class Run:
 
     def __enter__(self) -> Self:
         with ExitStack() as self.cleanup:
+            if not (self.folder.exists() or self.config.load_model):
+                self.mention_earlier_runs()
             claim(self.folder, self.config.existing == "restart", self.cleanup)
             self.last_step = self.progress.first_step + self.config.max_timesteps
             unevaluated = self.resume()
@@ -1743,6 +1764,23 @@ class Run:
                 if self.step > self.saved_step:
                     self.save()
                 say(f"Stopped after update {self.step:,}. The same command resumes.")
+
+    def mention_earlier_runs(self) -> None:
+        """Those that differ only in their length or their data, which a user may mean to extend."""
+        for path in self.folder.parent.glob(f"{self.folder.name[:-10]}??????????/checkpoint.pt"):
+            with suppress(Exception, Refusal):  # another run's faults do not concern this one
+                status = load_record(path.with_name("status.json"))
+                length = yaml.safe_load(path.with_name("config.yaml").read_bytes())["max_timesteps"]
+                sha256, made = status["dataset_sha256"], status["step"]
+                if (
+                    identify(replace(self.config, max_timesteps=length), sha256)
+                    == status["identity"]
+                ):
+                    same_data = sha256 == self.data.sha256
+                    what = f"{made:,} updates on {'this' if same_data else 'other'} data"
+                    say(f"note: this run starts afresh, though {path.parent} has made {what}.")
+                    if (more := self.config.max_timesteps - made * same_data) > 0:
+                        say(f"To go on from it: --load_model {path.parent} --max_timesteps {more}")
 
     def restore(self, path: Path) -> dict[str, Any]:
         """Give the agent and the random generator a checkpoint's state."""
@@ -1830,7 +1868,7 @@ class Run:
         self.cleanup.callback(lambda: self.logger.close(failed=not (self.result or self.signal)))
         for step, weights in unevaluated.items():
             self.logger.evaluations[step] = Evaluation(self.frozen_policy(weights), self.config)
-        for number in signal.SIGINT, signal.SIGTERM:
+        for number in STOP_SIGNALS:
             self.cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
         torch.set_flush_denormal(True)  # Adam's averages for dead units decay into slow denormals
         self.cleanup.callback(torch.set_flush_denormal, False)
@@ -1978,7 +2016,8 @@ class Run:
             self.timed_from = self.step, time.perf_counter()
 
     def write_policy(self, path: Path) -> None:
-        write_whole(path, export(self.frozen_policy(), self.data.observations.shape[1]))
+        size = self.data.observations.shape[1]
+        write_whole(path, export(self.frozen_policy(), size, self.data.columns))
 
     def policy_is_due(self) -> bool:
         """At `keep_policies` evenly spaced steps, of which the run's last is one."""
@@ -2001,12 +2040,23 @@ class Run:
             "script_sha256": hashlib.sha256(SOURCE).hexdigest(),
         }
 
+    def facts(self) -> dict[str, Any]:
+        """What the tools need to know of a run, finished or not."""
+        return self.header() | {
+            "env": self.config.env,
+            "env_code": self.env_code,
+            "dataset_sha256": self.data.sha256,
+            "dataset_origin": self.data.origin,
+            "columns": self.data.columns,
+            "code": self.progress.code,
+            "precision": self.progress.precision,
+            "runaway_q_step": self.progress.runaway_q_step,
+        }
+
     def write_status(self) -> None:
         """A killed run's still says that it is running, but its `.lock` is free."""
-        status = {"format": FORMAT, "status": self.status, "step": self.step}
-        status |= {"identity": self.identity, "dataset_sha256": self.data.sha256}
-        status |= {"code": self.progress.code, "runaway_q_step": self.progress.runaway_q_step}
-        write_whole(self.folder / "status.json", status)
+        status = {"status": self.status, "step": self.step, "identity": self.identity}
+        write_whole(self.folder / "status.json", self.facts() | status)
 
     def save(self) -> None:
         self.read_metrics()
@@ -2054,22 +2104,16 @@ class Run:
         final = float(np.mean(returns[-10:])) if returns else None
         libraries = [sys.modules.get(name) for name in ("torch", "numpy", "gymnasium", "mujoco")]
         versions = {library.__name__: library.__version__ for library in libraries if library}
-        result = self.header() | {
-            "env": self.config.env,
+        result = self.facts() | {
             "steps": self.step,
             "final_return": final,
             "final_score": normalized_score(self.data.task, final),
             "last_evaluation": self.progress.log[-1],
-            "runaway_q_step": self.progress.runaway_q_step,
             "dataset_return": self.data.mean_return,
             "dataset_score": normalized_score(self.data.task, self.data.mean_return),
-            "dataset_sha256": self.data.sha256,
-            "dataset_origin": self.data.origin,
             "reward_unit": float(self.agent.reward_unit),
-            "code": self.progress.code,
             "versions": {"python": platform.python_version(), **versions},
             "device": torch.cuda.get_device_name() if self.device.type == "cuda" else "cpu",
-            "precision": self.progress.precision,
             "wall_seconds": time.monotonic() - self.started,
         }
         write_whole(self.folder / "result.json", result)

@@ -11,3 +11,4 @@ for _name, _task in TASKS.items():
     gymnasium.register(
         _name, _task.simulator, max_episode_steps=_task.step_limit, kwargs={"task": _name}
     )
+gymnasium.register("recorded-v0", "offline_tasks.recorded:Recorded")

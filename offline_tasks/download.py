@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import ClassVar
 
 import h5py
-from filelock import FileLock
 from tqdm import tqdm
+
+from offline_tasks.locks import is_held, new_lock
 
 BASE_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
 # A third party's, which has no subfolders.
@@ -34,7 +35,7 @@ class RemoteFile:
     folder: str
     name: str
     checksum: str
-    confirmed: bool  # whether a download with another sum is refused
+    confirmed: bool  # whether a file with another sum is refused
 
     def addresses(self) -> list[str]:
         if base := os.environ.get("D4RL_BASE_URL"):
@@ -76,7 +77,9 @@ def fetch(remote: RemoteFile) -> Path:
         return path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"):
+        if is_held(lock := Path(f"{path}.lock")):
+            print(f"Waiting for the job that downloads {path}", file=sys.stderr)
+        with new_lock(lock):
             if not path.exists():  # another job may have fetched it while this one waited
                 _download_from_any(remote, path)
     except OSError as error:
@@ -89,7 +92,7 @@ def fetch(remote: RemoteFile) -> Path:
 
 
 def _download_from_any(remote: RemoteFile, path: Path) -> None:
-    partial, failures = Path(f"{path}.part"), []
+    partial, failures = path.with_name(f".{path.name}.download"), []
     for address in remote.addresses():
         try:
             _download(address, partial)

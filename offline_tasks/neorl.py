@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from offline_tasks import locomotion
-from offline_tasks.formats import from_neorl, read_npz
+from offline_tasks import formats, locomotion
 from offline_tasks.task import OfflineTask
 
 
@@ -21,7 +20,11 @@ class NeoRLTask(OfflineTask):
         self.healthy_bounds = np.r_[-np.inf, low], np.r_[np.inf, high]
 
     def read_file(self, path: Path) -> dict[str, Any]:
-        return from_neorl(read_npz(path), self.healthy_bounds)
+        with formats.open_arrays(path) as file:
+            if missing := {"next_obs", "index"} - set(file):
+                raise ValueError(f"it has no array named {min(missing)}")
+            source = formats.gather(file, formats.usual_names(list(file)))
+            return formats.from_neorl(source | {"index": file["index"]}, self.healthy_bounds)
 
 
 class Hopper(NeoRLTask, locomotion.Hopper):

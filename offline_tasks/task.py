@@ -42,13 +42,11 @@ class OfflineTask(EzPickle):
                 f"cannot read {path}: {error}. Delete it to download it again."
             ) from error
         if not remote.matches(path):
-            print(
-                f"warning: the {remote.hash_name} sum of {path} is not the one "
-                "listed for this task",
-                file=sys.stderr,
-            )
-            dataset.setdefault(
-                "metadata/origin",
-                f"{path.name}, with another sum than the one listed for this task",
-            )
+            fault = f"the {remote.hash_name} sum of {path} is not the one listed for this task"
+            if remote.confirmed:
+                remedy = "Delete it to download it again, or pass it as --dataset to use it anyway"
+                raise OSError(f"{fault}. {remedy}")
+            print(f"warning: {fault}", file=sys.stderr)
+            origin = f"{path.name}, with another sum than the one listed for this task"
+            dataset["metadata/origin"] = origin
         return dataset

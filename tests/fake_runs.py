@@ -43,9 +43,22 @@ def write_run(
         {"step": step, "d4rl_normalized_score": score * step / 30, "q_mean": step}
         for step in (10, 20, 30)
     ]
+    log = [row | {"eval_return": 30 * row["d4rl_normalized_score"]} for row in log]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in log))
     return folder
 
 
 def write_seeds(root, scores, **options):
     return [write_run(root, score, seed, **options) for seed, score in enumerate(scores)]
+
+
+def cut(folder, status, lines):
+    """Make a run one that ended early, in the middle of writing a line."""
+    outcome = json.loads((folder / "result.json").read_text())
+    (folder / "result.json").unlink()
+    facts = {key: outcome[key] for key in ("algorithm", "dataset_sha256", "dataset_origin")}
+    facts |= {"format": 2, "code": [{"version": "a" * 12, "after_step": 0}]}
+    (folder / "status.json").write_text(json.dumps(facts | {"status": status, "step": 25}))
+    log = (folder / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (folder / "metrics.jsonl").write_text("".join(log[:lines]) + '{"step": ')
+    return folder

@@ -20,8 +20,8 @@ def before_update(runner, step, action):
     """Call `action(agent)` as update `step` begins."""
     accelerate = runner.script.Run.accelerate
 
-    def spy(run, function, draw):
-        fast = accelerate(run, function, draw)
+    def spy(run, function, draw, **options):
+        fast = accelerate(run, function, draw, **options)
 
         def update(**options):
             if run.step + 1 == step:

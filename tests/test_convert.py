@@ -1,5 +1,8 @@
 """tools/convert.py, on Minari datasets and files of transitions."""
 
+import resource
+import shlex
+import subprocess
 import sys
 import warnings
 
@@ -9,8 +12,9 @@ import h5py
 import minari
 import numpy as np
 import pytest
-from helpers import model_based, refusal, result
+from helpers import ROOT, harness, model_based, refusal, result, write_hdf5
 from minari.data_collector import EpisodeBuffer
+from support.common import new_file
 
 
 @pytest.fixture
@@ -42,9 +46,8 @@ def write_minari(tmp_path, monkeypatch):
             for rows in np.split(np.arange(ends[-1] + 1), ends[:-1] + 1)
         ]
         with warnings.catch_warnings(action="ignore"):  # of the missing author and description
-            spec = gym.envs.registration.EnvSpec(
-                env, f"{gym.make(env).unwrapped.__module__}:{env[:-3]}"
-            )
+            entry_point = f"{gym.make(env).unwrapped.__module__}:{env[:-3]}"
+            spec = gym.envs.registration.EnvSpec(env, entry_point, max_episode_steps=20)
             spec = gym.make(env).spec if env == "CartPole-v1" else spec
             minari.create_dataset_from_buffers("toy/random-v0", episodes, env=spec)
         return tmp_path / "minari/toy/random-v0"
@@ -59,7 +62,7 @@ def test_a_dataset_that_minari_wrote_by_id_and_by_folder(write_minari, converted
     printed = capsys.readouterr().out
     assert f"{len(arrays['rewards'])} rows, {arrays['terminals'].sum()} terminals" in printed
     assert f"30 episodes, mean return {arrays['rewards'].sum() / 30:.1f}" in printed
-    assert "--env Drift-v0" in printed
+    assert "--env toy_tasks:Drift-v0" in printed
 
 
 @model_based
@@ -75,11 +78,75 @@ def test_minari_refusals(write_minari, converted, arrays, monkeypatch):
     assert "Discrete actions" in refusal(converted, "toy/random-v0")
     assert "minari download toy/other-v0" in refusal(converted, "toy/other-v0")
     monkeypatch.setitem(sys.modules, "minari", None)
-    assert "pip install" in refusal(converted, "toy/random-v0")
+    assert "[minari] extra" in refusal(converted, "toy/random-v0")
+
+
+def record_with_minari(env, **options):
+    """Five episodes of a real environment, as Minari's own tools store them."""
+    episodes = []
+    for seed in range(5):
+        observations, steps = [env.reset(seed=seed)[0]], []
+        while not (steps and any(steps[-1][2:])):
+            observation, *outcome, _ = env.step(action := env.action_space.sample())
+            observations.append(observation)
+            steps.append((action, *outcome))
+        if isinstance(observation, dict):
+            observations = {key: np.stack([x[key] for x in observations]) for key in observation}
+        keys = "actions", "rewards", "terminations", "truncations"
+        columns = dict(zip(keys, map(np.array, zip(*steps, strict=True)), strict=True))
+        episodes.append(EpisodeBuffer(observations=observations, **columns))
+    with warnings.catch_warnings(action="ignore"):
+        minari.create_dataset_from_buffers("real/random-v0", episodes, env=env, **options)
+    return "real/random-v0"
+
+
+def printed_settings(capsys):
+    words = shlex.split(capsys.readouterr().out.split("Train with: ")[1])
+    return {key[2:]: value for key, value in zip(words[::2], words[1::2], strict=True)}
+
+
+@harness
+def test_the_printed_flags_rebuild_the_recorded_environment(
+    write_minari, converted, runner, capsys
+):
+    converted(record_with_minari(gym.make("Pendulum-v1", g=2.0, max_episode_steps=30)))
+    env = runner.script.make_env(runner.config(**printed_settings(capsys)))
+    assert (env.unwrapped.g, env.spec.max_episode_steps) == (2, 30)
+
+
+@harness
+def test_dictionaries_are_flattened_alike_and_scored(write_minari, converted, runner, capsys):
+    env = gym.make("gymnasium_robotics:PointMaze_UMazeDense-v3", max_episode_steps=6)
+    arrays = converted(record_with_minari(env, ref_min_score=-1, ref_max_score=3))
+    settings = printed_settings(capsys) | {"env_package": "offline_tasks"}
+    rebuilt = runner.script.make_env(runner.config(**settings))
+    np.testing.assert_array_equal(rebuilt.reset(seed=1)[0], arrays["observations"][6])
+    np.testing.assert_allclose(rebuilt.step(arrays["actions"][6])[0], arrays["observations"][7])
+    outcome = result(runner.train(**settings))
+    assert outcome["final_score"] == pytest.approx(25 * (outcome["final_return"] + 1))
+    assert '"achieved_goal[1]", "desired_goal[0]"' in outcome["columns"]
+
+
+def test_an_environment_that_cannot_be_rebuilt_gets_no_flag(write_minari, converted, capsys):
+    converted(record_with_minari(gym.wrappers.ClipReward(gym.make("Pendulum-v1"), -1, 0)))
+    printed = capsys.readouterr().out
+    assert "cannot be rebuilt" in printed and "ClipReward" in printed and "--env" not in printed
+
+
+def test_a_fault_names_its_episode(write_minari, converted, arrays):
+    arrays["rewards"][np.flatnonzero(episode_ids(arrays) == 7)[1]] = np.nan
+    assert "episode 7: rewards has NaN or infinity in row 1" in refusal(
+        converted, write_minari(arrays)
+    )
 
 
 def renamed(arrays, **names):
     return {names.get(key, key): value for key, value in arrays.items()}
+
+
+def episode_ids(arrays):
+    ends = arrays["terminals"] | arrays["timeouts"]
+    return ends.cumsum() - ends
 
 
 FORMS = {
@@ -93,6 +160,15 @@ FORMS = {
     "columns of float64": lambda a: {
         key: value.astype(float).reshape(len(value), -1) for key, value in a.items()
     },
+    "singular names and an episode id": lambda a: renamed(
+        a | {"timeouts": episode_ids(a)},
+        timeouts="episode_id",
+        next_observations="next_observation",
+    ),
+    "d3rlpy 1": lambda a: renamed(
+        a | {"timeouts": a["terminals"] | a["timeouts"], "discrete_action": False},
+        timeouts="episode_terminals",
+    ),
     "objects beside": lambda a: a | {"infos": np.array([{}, {}])},
 }
 
@@ -103,11 +179,51 @@ def test_forms_of_transitions(converted, arrays, tmp_path, form):
     np.testing.assert_equal(converted(tmp_path / "mine.npz"), arrays)
 
 
-def test_done_without_timeouts_gets_a_notice(converted, arrays, tmp_path, capsys):
-    del arrays["timeouts"]
-    np.savez(tmp_path / "mine.npz", **renamed(arrays, terminals="done"))
-    np.testing.assert_equal(converted(tmp_path / "mine.npz"), arrays)
-    assert "taken as a true ending" in capsys.readouterr().out
+def test_an_ambiguous_done_is_asked_about(converted, arrays, tmp_path):
+    done = arrays["terminals"] | arrays.pop("timeouts")
+    np.savez(
+        source := tmp_path / "mine.npz", **renamed(arrays | {"terminals": done}, terminals="done")
+    )
+    assert "greatest length, 20. Pass --done terminal" in refusal(converted, source)
+    at_limit = np.zeros(len(done), bool)
+    at_limit[np.flatnonzero(done)[np.diff(np.flatnonzero(done), prepend=-1) == 20]] = True
+    for flags, timeouts in [
+        ("--done terminal", 0 * done),
+        ("--done timeout", done),
+        ("--step_limit 20", at_limit),
+        ("--env Drift-v0", at_limit),
+    ]:
+        found = converted(source, "--overwrite", *flags.split())
+        np.testing.assert_equal(
+            [found["timeouts"], found["terminals"]], [timeouts, done ^ timeouts]
+        )
+
+
+def test_names_of_ones_own_and_no_terminals(converted, arrays, tmp_path):
+    states = arrays["observations"]
+    own = {"sensors/a": states[:, :2], "sensors/b": states[:, 2], "u": arrays["actions"]}
+    own |= {"gain": arrays["rewards"], "trial": episode_ids(arrays)}
+    flags = "--observations sensors/* --actions u --reward gain --episode trial"
+    found = converted(write_hdf5(tmp_path / "mine.h5", own), *flags.split())
+    np.testing.assert_equal(found["observations"], states)
+    np.testing.assert_equal(found["timeouts"], arrays["terminals"] | arrays["timeouts"])
+    assert not found["terminals"].any()
+
+
+def test_a_file_of_d3rlpy_2(converted, arrays, tmp_path):
+    file = {"columns": ["observations", "actions", "rewards", "terminated"], "num_episodes": 30}
+    for i in range(30):
+        rows = episode_ids(arrays) == i
+        file[f"observations_{i}_0"], file[f"observations_{i}_1"] = np.hsplit(
+            arrays["observations"][rows], [1]
+        )
+        file[f"actions_{i}"], file[f"rewards_{i}"] = (
+            arrays["actions"][rows],
+            arrays["rewards"][rows, None],
+        )
+        file[f"terminated_{i}"] = arrays["terminals"][rows][-1]
+    del arrays["next_observations"]
+    np.testing.assert_equal(converted(write_hdf5(tmp_path / "buffer.h5", file)), arrays)
 
 
 FAULTS = {
@@ -148,6 +264,27 @@ def test_bad_files_and_outputs(converted, arrays, tmp_path, capsys):
 
 
 def test_keys_that_are_not_used_are_named(converted, arrays, tmp_path, capsys):
-    np.savez(tmp_path / "own.npz", **arrays, operator=np.zeros(3), episode=arrays["rewards"])
+    np.savez(tmp_path / "own.npz", **arrays, operator=np.zeros(3), timeout=arrays["rewards"])
     np.testing.assert_equal(converted(tmp_path / "own.npz"), arrays)
-    assert "Not used: operator, episode" in capsys.readouterr().out
+    assert "Not used: operator, timeout" in capsys.readouterr().out
+
+
+def test_a_full_disk_gives_a_message_and_leaves_nothing(arrays, tmp_path):
+    np.savez(tmp_path / "mine.npz", **arrays)
+    command = [sys.executable, ROOT / "tools/convert.py", "mine.npz", "--output", "out.hdf5"]
+
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+
+    ended = subprocess.run(command, cwd=tmp_path, preexec_fn=little_room, capture_output=True)
+    assert (ended.returncode, ended.stderr[:29]) == (1, b"error: cannot write out.hdf5:")
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.npz"]
+
+
+def test_two_writers_of_one_path_lose_nothing_and_touch_no_other_file(tmp_path):
+    (tmp_path / "keep.part.csv").write_text("mine")
+    with pytest.raises(OSError, match="meanwhile"), new_file(tmp_path / "keep.csv", False) as slow:
+        slow.write_text("slow")
+        with new_file(tmp_path / "keep.csv", False) as quick:
+            quick.write_text("quick")
+    assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["mine", "quick", "slow"]

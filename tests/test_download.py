@@ -162,6 +162,14 @@ def test_an_unconfirmed_sum_warns_and_is_not_passed_off_as_d4rls(server, body, c
     assert "warning: the SHA-256 sum" in capsys.readouterr().err
 
 
+def test_a_cached_file_whose_sum_is_known_to_be_wrong_is_refused_and_kept(body, tmp_path):
+    (tmp_path / "cache").mkdir()
+    (path := tmp_path / "cache/walker2d_medium-v2.hdf5").write_bytes(body)
+    with pytest.raises(OSError, match=r"SHA-256 sum.*Delete it"):
+        gym.make("walker2d-medium-v2").unwrapped.get_dataset()
+    assert path.read_bytes() == body
+
+
 def test_a_damaged_cached_file_is_named_and_kept(body, tmp_path):
     (tmp_path / "cache").mkdir()
     (tmp_path / "cache" / NAME).write_bytes(body[:3000])

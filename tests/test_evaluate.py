@@ -69,9 +69,10 @@ def test_refusals(runner, tmp_path):
 @td3_bc
 def test_a_kept_policy_of_a_stopped_run_plays_in_that_runs_environment(runner, capsys):
     folder = cut_short(runner, keep_policies=3, env="Adjustable-v0", env_kwargs="{pay: 3}")
-    assert "it is stopped and has no policy.pt2" in refusal(evaluate.main, [str(folder)])
-    evaluate.main([str(folder / "policies/4.pt2"), "--episodes", "1"])
-    assert "Return: 60.00" in capsys.readouterr().out
+    assert "policies of steps 4" in refusal(evaluate.main, [str(folder), "--step", "8"])
+    for words in [folder], [folder, "--step", 4], [folder / "policies/4.pt2"]:
+        evaluate.main([*map(str, words), "--episodes", "1"])
+        assert "Return: 60.00" in capsys.readouterr().out
 
 
 @td3_bc

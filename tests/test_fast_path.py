@@ -169,21 +169,89 @@ def test_compiled_gradients_are_the_eager_ones_in_bf16_at_full_width(runner, tmp
         assert (compiled[key] - eager[key]).norm() <= 0.2 * eager[key].norm() + 1e-6, key
 
 
-@pytest.mark.parametrize("gcc", [True, False])
-@harness
-def test_only_gcc_is_told_to_keep_its_stores(runner, monkeypatch, gcc):
+@pytest.fixture
+def compiler_flags(runner, monkeypatch):
+    """Gives those that a run adds, or none if it does not compile."""
+
     def compile_by_noting_the_flags(function, options, **_):
         with torch._inductor.config.patch(options):
             flags.extend(cpp_builder.CppOptions().get_cflags())
         return function
 
+    def train(**settings):
+        flags.clear()
+        runner.train(existing="restart", **settings)
+        return " ".join(flag for flag in flags if "contract" in flag)
+
     flags = []
-    monkeypatch.setattr(cpp_builder, "is_gcc", lambda: gcc)
     monkeypatch.setattr(torch, "compile", compile_by_noting_the_flags)
-    runner.train(compile=True, max_timesteps=1)
-    assert {flag for flag in flags if "contract" in flag} == {
-        "ffp-contract=off" + " -fno-dse" * gcc
-    }
+    return train
+
+
+@pytest.mark.parametrize("gcc", [True, False])
+@harness
+def test_only_gcc_is_told_to_keep_its_stores(compiler_flags, monkeypatch, gcc):
+    monkeypatch.setattr(cpp_builder, "is_gcc", lambda: gcc)
+    assert ("-fno-dse" in compiler_flags(compile=True)) == gcc
+
+
+@harness
+def test_unlike_processors_share_no_compiled_code(compiler_flags, monkeypatch):
+    def flags_on(**changes):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features | changes)
+        return compiler_flags(compile=True)
+
+    features = {"avx2": True, "avx512_f": False, "num_logical_cores": 2}
+    assert flags_on() == flags_on(num_logical_cores=64) != flags_on(avx512_f=True)
+
+
+@harness
+def test_by_default_only_a_long_run_compiles(runner, compiler_flags, monkeypatch):
+    monkeypatch.setattr(runner.script, "COMPILE_FROM", 10)
+    del runner.settings["compile"]
+    assert compiler_flags(max_timesteps=10)
+    assert not compiler_flags(max_timesteps=9)
+
+
+def test_other_numbers_and_another_length_of_data_give_the_same_graph(script, monkeypatch):
+    def graph(rows, **settings):
+        torch.compiler.reset()
+        agent = make_agent(script, random_arrays(rows), **settings)
+        script.compile_whole(agent.update, agent)(*agent.draw(), **everything_on(agent))
+        return graphs.pop()
+
+    def note(module, inputs):
+        nodes = module.graph.find_nodes(op="placeholder")
+        shapes = [str(getattr(node.meta["example_value"], "shape", "")) for node in nodes]
+        graphs.append((module.code, shapes))
+        return module
+
+    graphs, compile = [], torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, options, **x: compile(f, backend=note, **x))
+    others = having(script, discount=0.9, qf_lr=0.01, alpha=3, cql_alpha=2, penalty_coef=3)
+    others |= having(script, max_alpha=7, cure_level=2)
+    assert graph(211) == graph(307, **others)
+
+
+@harness
+@pytest.mark.parametrize("cause", ["driver", "card", None])
+def test_a_gpu_that_is_present_and_unusable_stops_the_run(runner, monkeypatch, cause):
+    too_old = RuntimeError("The NVIDIA driver on your system is too old")
+    monkeypatch.setattr(torch.cuda, "_device_count_nvml", lambda: 1)
+    monkeypatch.setattr(
+        torch.cuda, "init", mock.Mock(side_effect=[too_old] * (cause == "driver") or None)
+    )
+    monkeypatch.setattr(torch.cuda, "set_device", mock.Mock())
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7 if cause else 9, 0))
+    if cause:
+        message = runner.refuse(device="auto")
+        assert "CUDA 12.6" in message
+        assert {"driver": "too old", "card": "sm_70, and this build starts at sm_75"}[
+            cause
+        ] in message
+    else:
+        assert runner.script.choose_device(runner.config(device="auto")).type == "cuda"
 
 
 @needs_gpu

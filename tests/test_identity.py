@@ -1,9 +1,12 @@
 """What makes a run the same run: the values of its settings, its data, and its code."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 import report
 import sweep
-from helpers import checkpoint, harness, result
+from helpers import checkpoint, harness, result, write_hdf5
 from interruptions import cut_short
 
 pytestmark = harness
@@ -84,3 +87,23 @@ def test_a_run_keeps_each_version_that_worked_on_it_and_a_report_says_so(runner,
     assert copies == {script.CODE: script.SOURCE for script in (first, runner.script)}
     report.main([str(folder), "--any_script_version"])
     assert "changed during it, after update 4" in capsys.readouterr().out
+
+
+def test_a_longer_run_or_other_data_is_told_of_the_earlier_run(runner, arrays, capsys):
+    first = runner.train()
+    runner.train(tau=0.1, max_timesteps=4)
+    assert "starts afresh" not in capsys.readouterr().err
+    runner.train(max_timesteps=14)
+    assert f"--load_model {first} --max_timesteps 2\n" in capsys.readouterr().err
+    write_hdf5(runner.dataset, arrays | {"rewards": -arrays["rewards"]})
+    runner.train()
+    assert f"{first} has made 12 updates on other data" in capsys.readouterr().err
+
+
+def test_a_run_records_the_version_of_its_environments_code(script, tmp_path, monkeypatch):
+    def version(source):
+        (tmp_path / "mine.py").write_text(source)
+        monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(__file__=tmp_path / "mine.py"))
+        return script.env_code(type("Task", (), {"__module__": "mine"})())
+
+    assert version("pay = 1") == version("pay = 1  # a comment") != version("pay = 2")

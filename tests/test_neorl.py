@@ -81,15 +81,20 @@ def test_a_cut_download_leaves_nothing(served, tmp_path):
     assert not (tmp_path / "cache" / NAME).exists()
 
 
-def test_converting_a_file_needs_its_task(served, tmp_path):
+def test_a_robots_task_tells_its_falls_in_a_converted_file(served, tmp_path):
     flags = [str(served), "--output", str(tmp_path / "out.hdf5")]
-    assert "needs its task" in refusal(convert.main, flags)
     assert "size 12, but the task's have 18" in refusal(
         convert.main, [*flags, "--env", "neorl-walker2d-low-v3"]
     )
     convert.main([*flags, "--env", TASK])
     with h5py.File(tmp_path / "out.hdf5") as file:
         assert_endings(file)
+
+
+def test_a_domain_that_is_no_robot_converts_by_its_index(served, tmp_path):
+    convert.main([str(served), "--output", str(tmp_path / "out.hdf5"), "--done", "timeout"])
+    with h5py.File(tmp_path / "out.hdf5") as file:
+        assert np.flatnonzero(file["timeouts"]).tolist() == [9, 19, 24, 29]
 
 
 @model_based

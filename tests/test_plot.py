@@ -4,12 +4,15 @@ import numpy as np
 import plot
 import pytest
 import torch
-from fake_runs import write_run, write_seeds
+from fake_runs import cut, write_run, write_seeds
 from helpers import CURE_SCRIPTS, checkpoint, contents, refusal, write_hdf5
+from interruptions import cut_short
 from PIL import Image
-from support import figures, probes
+from support import figures
 from support.comparison import compare
-from support.runs import read_run, read_runs
+from support.curves import Look, curves
+from support.opened import OpenRun
+from support.runs import read_runs
 
 cure = pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
 moba = pytest.mark.parametrize("script", ["moba"], indirect=True)
@@ -19,11 +22,36 @@ def draw(*words):
     plot.main(list(map(str, words)))
 
 
+def panels(runs, metrics=("score",), **look):
+    return curves(compare(read_runs([runs])[0]), list(metrics), Look(**look)).axes
+
+
+def test_several_metrics_with_each_seed_smoothed_and_on_a_log_axis(tmp_path):
+    write_seeds(tmp_path, [30, 90])
+    score, q = panels(tmp_path, ["score", "q_mean"], seeds=True, smooth=2, log=("q_mean",))
+    curves = sorted(list(line.get_ydata()) for line in score.lines)
+    assert curves == [[10, 15, 25], [20, 30, 50], [30, 45, 75]]
+    assert (score.get_yscale(), q.get_yscale(), q.get_ylabel()) == ("linear", "log", "q_mean")
+
+
+def test_a_diverged_seed_ends_in_a_cross_and_the_others_go_on(tmp_path):
+    cut(write_seeds(tmp_path, [30, 90])[1], "diverged", lines=2)
+    lines = panels(tmp_path)[0].lines
+    assert [list(line.get_ydata()) for line in lines] == [[20, 40], [10, 20, 30], [30, 60], [60]]
+    assert lines[-1].get_marker() == "x"
+
+
+@pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
+def test_a_stopped_run_without_a_simulator_is_drawn(runner, tmp_path):
+    draw("curves", cut_short(runner, env=""), "--output", tmp_path / "q.svg")
+    assert "q_mean" in (tmp_path / "q.svg").read_text()
+
+
 def test_a_curve_is_the_mean_over_seeds_in_a_band_of_one_standard_deviation(tmp_path):
     write_seeds(tmp_path, [30, 60, 90])
     write_seeds(tmp_path, [3], env="other-v0", algorithm="cql")
     write_seeds(tmp_path, [6], env="other-v0")
-    first, second = figures.curves(compare(read_runs([tmp_path])[0]), "").axes
+    first, second = panels(tmp_path)
     assert first.lines[0].get_xydata().tolist() == [[10, 20], [20, 40], [30, 60]]
     corners = {tuple(point) for point in first.collections[0].get_paths()[0].vertices}
     assert corners == {(10, 10), (10, 30), (20, 20), (20, 60), (30, 30), (30, 90)}
@@ -33,10 +61,10 @@ def test_a_curve_is_the_mean_over_seeds_in_a_band_of_one_standard_deviation(tmp_
 
 def test_names_stay_text_and_unfinished_runs_are_listed(tmp_path, capsys):
     write_run(tmp_path, 1, name=r"_costs $\nothing$")
-    (write_run(tmp_path, 1) / "result.json").unlink()
+    cut(write_run(tmp_path, 1), "stopped", lines=1)
     draw("curves", tmp_path, "--metric", "q_mean", "--output", tmp_path / "out/curves.svg")
     assert r"_costs $\nothing$" in (tmp_path / "out/curves.svg").read_text()
-    assert "unfinished" in capsys.readouterr().err
+    assert "is stopped" in capsys.readouterr().err
 
 
 def test_refused_curves(tmp_path):
@@ -52,13 +80,13 @@ def test_refused_curves(tmp_path):
 @cure
 def test_the_cure_figure_shows_the_runs_own_u_and_alpha(runner, tmp_path):
     folder = runner.train()
-    before, rebuilt = contents(folder), probes.rebuild(read_run(folder), "", None)
+    before, rebuilt = contents(folder), OpenRun(folder)
     torch.testing.assert_close(
         rebuilt.agent.state_dict(), checkpoint(folder)["agent"], rtol=0, atol=0
     )
 
-    observations, u, alpha = probes.conservatism(rebuilt, 10**6, 0)
-    agent, rows = rebuilt.agent, torch.arange(len(observations))
+    observations, u, alpha = figures.conservatism(rebuilt, 10**6, 0)
+    agent, rows = rebuilt.build_agent(rebuilt.data), torch.arange(len(observations))
     loss, inputs = (agent.actor_loss, (torch.zeros(len(rows), 1, 2), 1))
     if runner.script.ALGORITHM == "cure_td3_bc":
         loss, inputs = agent.cure_actor_loss, ()
@@ -76,8 +104,8 @@ def test_the_cure_figure_shows_the_runs_own_u_and_alpha(runner, tmp_path):
 
 @moba
 def test_the_moba_figure_changes_only_the_context_that_epsilon_sees(runner, tmp_path):
-    folder = runner.train()
-    logged, omega = probes.penalty_terms(probes.rebuild(read_run(folder), "", None), 50, 0)
+    folder = runner.train(fix_omega=True)  # this toy's members all but agree
+    logged, omega = figures.penalty_terms(OpenRun(folder), 50, 0)
     assert len({float(terms["rollout_u"]) for terms in logged.values()}) == 1
     assert len({float(terms["rollout_penalty"]) for terms in logged.values()}) == 3
     assert (list(omega), omega[1]) == ([1, 2, 3], 0)

@@ -4,11 +4,14 @@ import codecs
 import csv
 import io
 import math
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import report
-from fake_runs import write_run, write_seeds
+from fake_runs import cut, write_run, write_seeds
 from helpers import ROOT, SCRIPTS, quick_for_one, refusal, result
 
 from offline_tasks.catalog import TASKS
@@ -136,7 +139,8 @@ def test_an_ablations_label_shows_only_what_it_changes(tmp_path, entries, printe
 @pytest.mark.parametrize(
     ("harm", "reason"),
     [
-        (lambda folder: (folder / "result.json").unlink(), "unfinished"),
+        (lambda folder: (folder / "result.json").unlink(), "tools/upgrade.py"),
+        (lambda folder: cut(folder, "running", lines=2), "unfinished: stopped"),
         (
             lambda folder: (folder / "result.json").write_text('{"format": 1, "algo'),
             "damaged: result.json",
@@ -175,6 +179,45 @@ def test_a_runaway_q_is_named(tmp_path, printed):
     folder = write_run(tmp_path, 20, seed=1, result={"runaway_q_step": 25_000})
     assert printed().count("Q ran away") == 1
     assert f"{folder.name}, by update 25,000" in printed()
+    for form in "markdown", "latex":
+        assert "(2), 1 with runaway Q" in printed("--format", form)
+
+
+def test_a_diverged_seed_counts_at_its_last_score_and_marks_its_cell(tmp_path, entries, printed):
+    folders = write_seeds(tmp_path, [90, 30, 60])
+    cut(folders[1], "diverged", lines=2)  # last at 20
+    cut(folders[2], "diverged", lines=0)  # so at the task's worst, 10
+    assert [(x["mean"], x["seeds"], x["diverged"]) for x in entries("run")] == [(40, 3, 2)]
+    assert entries("total")[0]["diverged"] == 2
+    for form in "markdown", "latex":
+        assert "(3), 2 diverged" in printed("--format", form)
+
+
+@pytest.mark.parametrize(("key", "said"), [("precision", "precision"), ("env_code", "'s code")])
+def test_other_precisions_and_simulators_are_not_pooled_unsaid(tmp_path, printed, key, said):
+    write_seeds(tmp_path, [1, 2], result={key: "a"})
+    assert "differ in" not in printed()
+    write_run(tmp_path, 3, seed=2, result={key: "b"})
+    assert f"{said}: a (2), b (1)" in printed()
+
+
+def test_continued_seeds_share_a_column_if_their_parents_do(tmp_path, entries):
+    for seed, tau in (0, 0.1), (1, 0.1), (2, 0.5):
+        parent = write_run(tmp_path / "runs", 0, seed, tau=tau, name="first")
+        write_run(
+            tmp_path / "runs", 10 + seed, seed, load_model=f"runs/{parent.name}/checkpoint.pt"
+        )
+    assert sorted(x["mean"] for x in entries("run") if x["mean"]) == [10.5, 12]
+
+
+def test_small_returns_keep_their_digits_in_an_ascii_locale(tmp_path):
+    for seed, value in enumerate([-0.029, -0.031]):
+        write_run(
+            tmp_path, 0, seed, name="größe", result={"final_score": None, "final_return": value}
+        )
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    text = subprocess.check_output([sys.executable, report.__file__, tmp_path], env=ascii_only)
+    assert "| -0.0300 ± 0.0014 (2) |" in text.decode()
 
 
 def test_a_copied_run_counts_once(tmp_path, entries, printed):
@@ -234,9 +277,12 @@ def test_a_users_file_of_published_scores(tmp_path, entries, printed):
     assert [(row["mean"], row["source"]) for row in entries("published", "--published", path)] == [
         (59.3, "Fujimoto, 2021")
     ]
+    path.write_text("Scores\n\nEnv; Algorithm;Score;STD;Source\nHopper-medium-v2;td3_bc;59,3;1,5;x")
+    (row,) = entries("published", "--published", path)
+    assert (row["mean"], row["std"]) == (59.3, 1.5)
     for line in b"a,b,59,3,1,x", b"a,b,high,,x", b"a,b,1,,":
         path.write_bytes(header + line)
-        assert "line 2" in refusal(printed, "--published", path)
+        assert "row 2" in refusal(printed, "--published", path)
 
 
 def test_each_output_gets_its_format(tmp_path, printed):
@@ -247,7 +293,7 @@ def test_each_output_gets_its_format(tmp_path, printed):
 
 
 def test_refusals(tmp_path, printed):
-    assert "no finished" in refusal(printed)
+    assert "no run to use" in refusal(printed)
     write_run(tmp_path, 10)
     assert "does not exist" in refusal(printed, tmp_path / "nowhere")
     assert "'td3_bc'" in refusal(printed, "--baseline", "td3")

@@ -95,6 +95,18 @@ def test_refusals(write_grid, cluster):
     assert "invalid partition" in refusal(sweep.main, [write_grid(), "--slurm", "partition=none"])
 
 
+@td3_bc
+def test_jobs_inherit_nothing_from_an_allocation(write_grid, cluster, monkeypatch):
+    (cluster / "sbatch").write_text(f"#!/bin/sh\nenv > {cluster}/env; echo Submitted batch job 7")
+    names = ["SLURM_MEM_PER_NODE", "CUDA_VISIBLE_DEVICES", "SLURM_CONF", "SBATCH_ACCOUNT"]
+    for name in names:
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setattr(slurm.Tally, "show", ctrl_c)
+    sweep.main([write_grid(), "--slurm"])
+    passed_on = (cluster / "env").read_text().splitlines()
+    assert [name for name in names if f"{name}=1" in passed_on] == names[2:]
+
+
 SAVES_ON_SIGTERM = "trap 'echo saved; exit 143' TERM; echo started; while :; do sleep 0.1; done"
 
 

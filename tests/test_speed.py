@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import speed
 from helpers import MODEL_BASED, ROOT, flags, quick_for_one, refusal
+from support import stopwatch
 from support.shipped import import_script
-from support.stopwatch import Stopwatch
 
 td3_bc = pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
 PEER = """import sys
@@ -37,21 +37,17 @@ def benchmark(runner, tmp_path, monkeypatch):
 
 @pytest.fixture
 def one_turn(runner, monkeypatch):
-    """The figures of a turn, in this process, on a copy of the module that may be wrapped."""
-
-    counted = []
-
-    def note(operations):
-        return lambda agent: counted.append(operations(agent)) or counted[-1]
+    """The figures of a turn, in this process, on a copy of the module that may be changed."""
 
     def run(**settings):
         script, answers = import_script.__wrapped__(runner.script.__file__), []
         monkeypatch.setattr(sys, "stdin", ["0"])
-        stopwatch = Stopwatch(script, answers.append)
-        monkeypatch.setattr(stopwatch, "operations", note(stopwatch.operations))
+        script.Run = stopwatch.timed_run(script, answers.append)
         with pytest.raises(SystemExit, match="0"):
             script.main(flags(runner.settings | {"max_timesteps": 1000} | settings))
-        return counted[0], json.loads(json.dumps(answers))[1]
+        figures = json.loads(json.dumps(answers))[1]
+        achieved = figures["product_percent"] * figures["product_gflops"] * 1e7
+        return round(achieved / figures["updates_per_second"]), figures
 
     return run
 

@@ -11,7 +11,7 @@ import sweep
 import torch
 from helpers import ROOT, assert_same_run, checkpoint, refusal, result, write_hdf5
 from interruptions import cut_short, wait_for
-from support import local
+from support import workers as sweep_workers
 
 pytestmark = pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
 
@@ -99,7 +99,7 @@ def test_workers_take_the_visible_gpus_in_turn(script, monkeypatch):
     def gpus(workers, runs_per_gpu=1, on_cpu=False):
         return [
             env.get("CUDA_VISIBLE_DEVICES")
-            for env in local.worker_environments(workers, runs_per_gpu, on_cpu)
+            for env in sweep_workers.worker_environments(workers, runs_per_gpu, on_cpu)
         ]
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
@@ -108,3 +108,16 @@ def test_workers_take_the_visible_gpus_in_turn(script, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
     assert (gpus(1), gpus(3, 2), gpus(None, 2)) == (["5"], ["5", "7", "5"], ["5", "7", "5", "7"])
     assert "--runs_per_gpu 2" in refusal(gpus, 3)
+
+
+def test_an_unknown_environment_starts_nothing(runner, write_grid):
+    grid = write_grid(env=["Drift-v0", "Drfit-v0"])
+    assert "did you mean Drift-v0?\nNothing was started" in refusal(sweep.main, [grid])
+    assert not runner.runs.exists()
+
+
+def test_a_dry_run_ends_quietly_when_its_reader_does(write_grid):
+    command = [sys.executable, ROOT / "tools/sweep.py", write_grid(), "--dry_run"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b"Runs finished: 0 of 1.\n"

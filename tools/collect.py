@@ -130,7 +130,7 @@ def main(argv: list[str] | None = None) -> None:
             policies.append(load_policy(name, env, rng))
 
     # Opened first, so that an unwritable path costs no rollout.
-    with blame(f"cannot record {args.output}"), new_hdf5(args.output) as file:
+    with blame(f"cannot record {args.output}"), new_hdf5(args.output, args.overwrite) as file:
         data = record(env, policies, args.steps, args.noise, rng)
         file.update(data | {f"metadata/{key}": text for key, text in describe(args, env).items()})
 

@@ -2,7 +2,7 @@
 
     python tools/evaluate.py runs/<run> --episodes 100
     python tools/evaluate.py runs/<run> --video policy.mp4
-    python tools/evaluate.py runs/<run>/policies/500000.pt2
+    python tools/evaluate.py runs/<run> --step 500000
     python tools/evaluate.py policy.pt2 --env Pendulum-v1
 
 Loading a policy.pt2 can run code: load only files that you trust.
@@ -14,6 +14,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from support.common import (
     user_path,
 )
 from support.policies import Policy, load_policy
-from support.runs import read_settings, status_of
+from support.runs import kept_policies, read_settings, status_of
 from tqdm import tqdm
 
 
@@ -66,9 +67,20 @@ def describe(values: list[float]) -> str:
     return f"{np.mean(values):.2f}{error}"
 
 
+def kept_policy(folder: Path, step: int | None) -> Path:
+    kept, status = kept_policies(folder), status_of(folder)
+    if not kept:
+        raise ValueError(f"it is {status} and has kept no policy; tools/export.py makes one")
+    if (step := step or max(kept)) not in kept:
+        raise ValueError(f"it has kept the policies of steps {', '.join(map(str, kept))}")
+    print(f"The policy of step {step:,}, from a run that is {status}.")
+    return kept[step]
+
+
 def parse_args(argv: list[str] | None) -> argparse.Namespace:
     parser = new_parser(__doc__)
-    parser.add_argument("run", type=user_path, help="a finished run's folder, or a .pt2 policy")
+    parser.add_argument("run", type=user_path, help="a run's folder, or a .pt2 policy")
+    parser.add_argument("--step", type=positive, help="of a kept policy (default: the latest)")
     parser.add_argument(
         "--episodes", type=positive, default=100, help="how many to play (default: 100)"
     )
@@ -94,9 +106,10 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
     if args.run.is_dir() or (folder / "metrics.jsonl").exists():
         with blame(f"run {folder}"):
             settings = read_settings(folder)
-            if not args.policy.exists():
-                remedy = "name one of its policies/, or give the run's command again"
-                raise ValueError(f"it is {status_of(folder)} and has no policy.pt2: {remedy}")
+            if args.run.is_dir() and (args.step or not args.policy.exists()):
+                args.policy = kept_policy(folder, args.step)
+    if args.step and not args.run.is_dir():
+        parser.error("--step needs a run's folder")
     if args.env_kwargs is None:
         is_the_runs = args.env in ("", settings.get("env"))
         args.env_kwargs = settings.get("env_kwargs", {}) if is_the_runs else {}

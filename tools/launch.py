@@ -22,7 +22,8 @@ def main() -> None:
     from support.shipped import ROOT, find
 
     scripts = {path.stem: path for path in sorted(ROOT.glob("algorithms/*.py"))}
-    tools = {path.stem: path for path in sorted(TOOLS.glob("*.py")) if path.stem != "launch"}
+    tools = {path.stem: path for path in sorted(TOOLS.glob("*.py"))}
+    del tools["launch"], tools["notebook"]
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("-h", "--help"):
         print(f"{__doc__}\nScripts: {', '.join(scripts)}\nTools: {', '.join(tools)}")

@@ -1,12 +1,12 @@
 """Draw learning curves, or a paper's figures for one run.
 
     python tools/plot.py curves runs --output curves.png
-    python tools/plot.py curves runs --metric alpha_mean --output alpha.pdf
+    python tools/plot.py curves runs --metric score q_mean --seeds --log q_mean --output q.pdf
     python tools/plot.py cure runs/<a CURE run> --output cure.png
     python tools/plot.py moba runs/<a MOBA run> --output moba.png
 
 `cure` draws states by t-SNE, coloured by u and by alpha, and `moba` the penalty's terms in
-rollouts. Both rebuild the run's networks with its script, and need its dataset.
+rollouts. Both need the run's dataset, and run its copy of its script: use only runs that you trust.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from support.common import blame, new_file, new_parser, positive, user_path
 from support.comparison import compare, task_labels, task_of
-from support.runs import read_run, read_runs
+from support.runs import read_runs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,9 +31,12 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
         "runs", nargs="+", type=user_path, help="run folders, or folders that hold them"
     )
     curves.add_argument(
-        "--metric",
-        default="",
-        help="a key of metrics.jsonl (default: the score, or else the return)",
+        "--metric", nargs="+", default=[], help="`score` (the default) or keys of metrics.jsonl"
+    )
+    curves.add_argument("--seeds", action="store_true", help="a line for each seed, and no band")
+    curves.add_argument("--smooth", type=positive, default=1, help="points in a trailing mean")
+    curves.add_argument(
+        "--log", nargs="*", metavar="METRIC", help="a log axis, for these or for all"
     )
     curves.add_argument(
         "--any_script_version", action="store_true", help="pool runs from before and after an edit"
@@ -48,10 +51,8 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
         "--rollouts", type=positive, default=500, help="how many to average over (default: 500)"
     )
     for single in cure, moba:
-        single.add_argument("run", type=user_path, help="a finished run's folder")
-        single.add_argument(
-            "--script", default="", help="the script that made it, if that is a copy of yours"
-        )
+        single.add_argument("run", type=user_path, help="a run's folder")
+        single.add_argument("--script", default="", help="another script than the run's own copy")
         single.add_argument("--dataset", type=user_path, help="its data, if the file has moved")
         single.add_argument("--seed", type=int, default=0, help="seeds what is drawn (default: 0)")
     for kind in curves, cure, moba:
@@ -67,7 +68,7 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
 
 
 def draw_curves(args: argparse.Namespace) -> "Figure":
-    from support import figures
+    from support.curves import Look, curves
 
     runs, left_out = read_runs(args.runs)
     comparison = compare(runs, args.any_script_version)
@@ -75,36 +76,41 @@ def draw_curves(args: argparse.Namespace) -> "Figure":
         f"Left out: {folder}: {reason}"
         for folder, reason in (left_out | comparison.repeats).items()
     ]
+    notes += [
+        f"{run.folder} is {run.status}." for run in runs if run.status in ("running", "stopped")
+    ]
     sys.stderr.writelines(f"{note}\n" for note in comparison.notes + notes)
+    evaluated = any(run.result["final_return"] is not None or run.normalized for run in runs)
+    metrics = [*filter(None, args.metric)] or ["score" if evaluated else "q_mean"]
+    logarithmic = () if args.log is None else tuple(args.log or metrics)
     with blame("cannot draw the curves"):
-        return figures.curves(comparison, args.metric)
+        if not set(logarithmic) <= set(metrics):
+            raise ValueError(f"--log must name some of {', '.join(metrics)}")
+        return curves(comparison, metrics, Look(args.seeds, args.smooth, logarithmic))
 
 
 def draw_run(args: argparse.Namespace) -> "Figure":
-    from support import figures, probes  # PyTorch is slow to import, and curves do not need it
+    from support import figures, opened  # PyTorch is slow to import, and curves do not need it
 
     with blame(f"run {args.run}"):
-        run = read_run(args.run)
+        found = opened.OpenRun(args.run, args.script, args.dataset)
+        run = found.run
         if not run.settings.get("use_cure" if args.figure == "cure" else "penalty_context"):
-            raise ValueError(
-                f"this figure needs a run with {args.figure.upper()}, and that is "
-                f"{run.name} without it"
-            )
-        rebuilt = probes.rebuild(run, args.script, args.dataset)
-    task = task_labels([run])[task_of(run)]
-    title = (
-        f"{run.name} on {task}, seed {run.result['seed']}, after {run.result['steps']:,} updates"
-    )
-    if args.figure == "cure":
-        return figures.cure(title, *probes.conservatism(rebuilt, args.states, args.seed), args.seed)
-    return figures.moba(title, *probes.penalty_terms(rebuilt, args.rollouts, args.seed))
+            method = args.figure.upper()
+            raise ValueError(f"this figure needs a run with {method}, and {run.name} has none")
+        task = task_labels([run])[task_of(run)]
+        title = f"{run.name} on {task}, seed {run.result['seed']}, after {found.step:,} updates"
+        if args.figure == "cure":
+            measured = figures.conservatism(found, args.states, args.seed)
+            return figures.cure(title, *measured, args.seed)
+        return figures.moba(title, *figures.penalty_terms(found, args.rollouts, args.seed))
 
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_args(argv)
     with blame("cannot plot", extra="report"):
         import matplotlib as mpl
-        from support.figures import STYLE
+        from support.curves import STYLE
 
     with mpl.rc_context(STYLE):
         figure = draw_curves(args) if args.figure == "curves" else draw_run(args)

@@ -3,8 +3,8 @@
     python tools/report.py runs --baseline td3_bc
     python tools/report.py runs --output table.md table.csv table.tex
 
-Runs share a cell only if they differ in nothing but the seed. Unfinished and damaged runs are
-listed, and left out.
+Runs share a cell only if they differ in nothing but the seed. A seed that diverged counts at its
+last score, and marks its cell. Runs that are unfinished or damaged are listed, and left out.
 """
 
 import sys
@@ -47,8 +47,9 @@ def main(argv: list[str] | None = None) -> None:
     with blame("cannot make a report", extra="report"):
         from support import summary, tables
 
-    runs, left_out = read_runs(args.runs)
+    runs, left_out = read_runs(args.runs, summary.objection)
     comparison = compare(runs, args.any_script_version)
+    summary.fill_in_scores(comparison)
     if args.baseline and args.baseline not in comparison.methods:
         sys.exit(
             "error: --baseline must be one of the columns: "
@@ -62,6 +63,8 @@ def main(argv: list[str] | None = None) -> None:
         "A cell is the mean ± standard deviation over seeds (their number) of a run's "
         "last 10 evaluations."
     ]
+    if any(entry.diverged for entry in entries):
+        notes.append("A seed that diverged counts at its last evaluation.")
     if any(entry.kind == "iqm" for entry in entries):
         notes.append(
             "IQM is the interquartile mean of a column's runs, with a 95% stratified "
@@ -92,4 +95,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     main()

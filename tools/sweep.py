@@ -10,13 +10,13 @@ listed here go to every run, and win over the grid.
 
 import shlex
 import shutil
+import signal
 import sys
 
-from support import local
+from support import workers
 from support.common import blame, new_parser, positive
-from support.grid import read_jobs, unfinished
+from support.grid import check_environments, read_jobs, unfinished
 from support.shipped import find
-from support.tally import Tally
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -53,6 +53,8 @@ def main(argv: list[str] | None = None) -> int:
         )
         grid = find("grid", args.grid)
         jobs = read_jobs(grid, overrides, python)
+    if not args.container.strip():  # which may have environments that this machine lacks
+        check_environments(jobs)
     todo = unfinished(jobs)
     print(f"Runs finished: {len(jobs) - len(todo)} of {len(jobs)}.", file=sys.stderr)
     if args.dry_run or not todo:
@@ -61,7 +63,7 @@ def main(argv: list[str] | None = None) -> int:
 
     if args.slurm is None:
         on_cpu = all(job.config.device == "cpu" for job in todo)
-        environments = local.worker_environments(args.workers, args.runs_per_gpu, on_cpu)
+        environments = workers.worker_environments(args.workers, args.runs_per_gpu, on_cpu)
         if not shutil.which(python[0]):
             sys.exit(f"error: --container: there is no program {python[0]}")
     else:
@@ -76,10 +78,10 @@ def main(argv: list[str] | None = None) -> int:
         for job in todo:
             job.log.parent.mkdir(parents=True, exist_ok=True)
         print(f"Logs: {todo[0].log.parent}", file=sys.stderr)
-        tally = Tally(len(jobs), len(jobs) - len(todo))
+        tally = workers.Tally(len(jobs), len(jobs) - len(todo))
         with tally.bar:
             if args.slurm is None:
-                local.run(todo, environments, tally)
+                workers.run(todo, environments, tally)
             else:
                 slurm.submit(todo, settings, tally)
                 slurm.follow(todo, tally)
@@ -87,6 +89,8 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    if "--dry_run" in sys.argv:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     try:
         sys.exit(main())
     except KeyboardInterrupt:

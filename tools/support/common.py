@@ -3,8 +3,10 @@
 import argparse
 import difflib
 import importlib
+import io
 import re
 import sys
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,6 +39,23 @@ def suggest(word: str, known: Iterable[str]) -> str:
         f"; did you mean {nearest}?"
         for nearest in difflib.get_close_matches(word, list(known), n=1)
     )
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """That very name, or else those like it. Case and spaces do not count, and * is any text."""
+
+    def plain(text: str) -> str:
+        return "_".join(text.casefold().split())
+
+    form = ".*".join(map(re.escape, plain(pattern).split("*")))
+    alike = [name for name in names if name and re.fullmatch(form, plain(name))]
+    return [pattern] if pattern in alike else alike
+
+
+def inert(value: object) -> object:
+    """For a CSV file, in which a spreadsheet would run some texts as formulas."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
+    return f"'{value}" if is_formula else value
 
 
 @contextmanager
@@ -107,21 +126,29 @@ def check_output(parser: argparse.ArgumentParser, args: argparse.Namespace) -> P
 
 
 @contextmanager
-def new_file(path: Path) -> Iterator[Path]:
-    """Where to write what takes the place of `path` once the block has ended well.
-
-    It has the same suffix.
-    """
-    partial = path.with_suffix(f".part{path.suffix}")
+def new_file(path: Path, overwrite: bool = True) -> Iterator[Path]:
+    """Where to write what takes the place of `path` once the block has ended well."""
+    token = uuid.uuid4().hex[:8]
+    partial = path.with_name(f".{path.stem}-{token}.part{path.suffix}")
     path.parent.mkdir(parents=True, exist_ok=True)
+    partial.touch(exist_ok=False)
     try:
         yield partial
+        try:
+            if not overwrite:
+                path.touch(exist_ok=False)
+        except FileExistsError:
+            kept = partial.rename(path.with_stem(f"{path.stem}-{token}"))
+            raise OSError(f"another program has written it meanwhile, so this is {kept}") from None
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextmanager
-def new_hdf5(path: Path) -> Iterator[h5py.File]:
-    with new_file(path) as partial, h5py.File(partial, "w") as file:
-        yield file
+def new_hdf5(path: Path, overwrite: bool) -> Iterator[h5py.File]:
+    """Built in memory, since HDF5 crashes on a full disk."""
+    with new_file(path, overwrite) as partial:
+        with h5py.File(content := io.BytesIO(), "w") as file:
+            yield file
+        partial.write_bytes(content.getbuffer())

@@ -1,13 +1,16 @@
 """Sorts runs into tasks and methods, so that the runs in one cell differ in their seeds alone."""
 
+import hashlib
 import json
+import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from support.runs import Run
+from support.runs import FOLDER, Run, read_run
 
-# Settings that do not say what a run is. The data is told by its hash, and a loaded model by path.
+# Settings that do not say what a run is. The data is told by its hash.
 INCIDENTAL = {"seed", "env", "dataset", "checkpoints_path", "model_cache", "name", "existing"}
 INCIDENTAL |= {"device", "threads", "compile", "track", "project", "group"}
 INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies", "min_explained"}
@@ -61,9 +64,25 @@ def task_labels(runs: list[Run]) -> dict[Task, str]:
     }
 
 
+def parent_of(run: Run, any_version: bool) -> str:
+    """The run that `load_model` named, in words that are the same for all its seeds."""
+    path = Path(run.settings["load_model"]).expanduser()
+    path = path.parent if path.suffix == ".pt" else path
+    for folder in path, run.folder.parent / path.name:
+        with suppress(ValueError, RecursionError):
+            parent = read_run(folder)
+            known = traits(parent, any_version) | {"data": parent.result["dataset_sha256"]}
+            known = known if task_of(parent) != task_of(run) else known | {"data": ""}
+            digest = hashlib.sha256(json.dumps(known, sort_keys=True).encode()).hexdigest()
+            return f"{parent.name}#{digest[:6]}"
+    return re.sub(FOLDER, "", run.settings["load_model"])
+
+
 def traits(run: Run, any_version: bool) -> Traits:
     found = {key: value for key, value in run.settings.items() if key not in INCIDENTAL}
     found |= {"algorithm": run.result["algorithm"]}
+    if found.get("load_model"):
+        found["load_model"] = parent_of(run, any_version)
     if run.result["steps"] != run.settings.get("max_timesteps"):
         found["steps"] = run.result["steps"]
     if not any_version:
@@ -111,12 +130,29 @@ def cautions(run: Run) -> list[str]:
         notes.append(f"The code of {run.folder.name} changed during it, after update {steps}.")
     if step := run.result.get("runaway_q_step"):
         notes.append(f"Q ran away in {run.folder.name}, by update {step:,}.")
+    if run.status == "diverged":
+        notes.append(f"{run.folder.name} turned non-finite by update {run.result['step']:,}.")
+    return notes
+
+
+def unlike(task: str, runs: list[Run]) -> list[str]:
+    """What differs among a task's runs beyond their settings."""
+    facts = {
+        "precision": [run.result.get("precision") for run in runs],
+        "the environment's code": [run.result.get("env_code") for run in runs],
+        "MuJoCo's version": [run.result.get("versions", {}).get("mujoco") for run in runs],
+    }
+    notes = []
+    for what, values in facts.items():
+        if len(counts := Counter(filter(None, values))) > 1:
+            listed = ", ".join(f"{value} ({count})" for value, count in sorted(counts.items()))
+            notes.append(f"The runs on {task} differ in {what}: {listed}.")
     return notes
 
 
 def compare(runs: list[Run], any_version: bool = False) -> Comparison:
     comparison, tasks, by_name = Comparison(), task_labels(runs), defaultdict(list)
-    for run in runs:
+    for run in sorted(runs, key=lambda run: run.status != "finished"):  # so a copy is the repeat
         by_name[run.name].append(run)
     taken: set[str] = set()
     for name, group in sorted(by_name.items()):
@@ -132,4 +168,6 @@ def compare(runs: list[Run], any_version: bool = False) -> Comparison:
             else:
                 cell.append(run)
                 comparison.notes += cautions(run)
+    for task in comparison.tasks:
+        comparison.notes += unlike(task, [run for run in runs if tasks[task_of(run)] == task])
     return comparison

@@ -1,94 +1,66 @@
-"""Draws the figures."""
+"""Measures and draws the papers' figures, for one run."""
 
-import math
-import textwrap
+from dataclasses import replace
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import torch
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
-from support.common import suggest
-from support.comparison import Comparison
-from support.runs import Run
+from support.opened import OpenRun
 
-STYLE: Any = {
-    "text.parse_math": False,  # a dollar in a name is a dollar
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": "medium",
-    "legend.frameon": False,
-    "figure.constrained_layout.use": True,
-    "savefig.dpi": 130,
-    "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
-}
-AXIS_LABELS = {"d4rl_normalized_score": "normalised score", "eval_return": "return"}
+CONTEXTS = "learned", "noisy", "random"
 
 
-def series(runs: list[Run], metric: str) -> tuple[list[int], np.ndarray]:
-    """The steps at which every run logged the metric, and its values, [runs, steps]."""
-    logs = []
-    for run in runs:
-        try:
-            logs.append({row["step"]: row[metric] for row in run.metrics() if metric in row})
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise ValueError(f"{run.folder / 'metrics.jsonl'} is damaged: {error}") from error
-    steps = sorted(set(logs[0]).intersection(*logs))
-    if any(isinstance(value, list) for value in logs[0].values()):
-        raise ValueError(
-            f"{metric} is a list at each step, not a number; `plot.py moba` draws such lists"
-        )
-    return steps, np.array([[log[step] for step in steps] for log in logs], float)
+def conservatism(
+    opened: OpenRun, count: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Observations from the data, with CURE's u at the policy's deterministic action, and its
+    alpha."""
+    agent, generator = opened.build_agent(opened.data), torch.Generator().manual_seed(seed)
+    observations = agent.data.observations[
+        torch.randperm(len(agent.data.rewards), generator=generator)[:count]
+    ]
+    states = agent.state_scaler(observations)
+    actions = agent.action_scaler(agent.policy()(observations))
+    if opened.script.ALGORITHM.endswith("cql"):  # its critics take several actions for each state
+        actions = actions[:, None]
+    u = agent.critics(states, actions).std(0).flatten()
+    return observations.numpy(), u.numpy(), agent.coefficient(states, u).numpy()
 
 
-def curves(comparison: Comparison, metric: str) -> Figure:
-    """A panel for each task: the mean over seeds, in a band of one standard deviation."""
-    tasks, methods, lines = comparison.tasks, comparison.methods, {}
-    columns = min(len(tasks), 3)
-    rows = math.ceil(len(tasks) / columns)
-    legend_columns = 1 if max(map(len, methods)) > 18 else columns + 1
-    figure = Figure(
-        figsize=(max(4.2 * columns, 6), 3 * rows + 0.25 * math.ceil(len(methods) / legend_columns))
+def penalty_terms(
+    opened: OpenRun, count: int, seed: int
+) -> tuple[dict[str, Any], dict[int, float]]:
+    """The metrics of the same rollouts under each context, and their mean omega by the number of
+    members."""
+    script, agent, metrics = opened.script, opened.build_agent(opened.data), {}
+    bounds = script.healthy_bounds(agent.config, agent.data)
+    agent.history.refresh_if_due(agent, 1)
+    for context in CONTEXTS:
+        agent.config = replace(agent.config, penalty_context=context, rollout_batch_size=count)
+        rollouts = script.Rollouts(agent, bounds)
+        torch.manual_seed(seed)
+        windows, metrics[context] = rollouts.generate(lambda own=rollouts: own.step(*own.draw()))
+
+    valid = windows.valid.bool()
+    rows = torch.randperm(int(valid.sum()))[:5000]
+    states, actions = windows.states[:, :-1][valid][rows], windows.actions[:, 1:][valid][rows]
+    mean, log_variance = agent.model(
+        agent.state_scaler.invert(states), agent.action_scaler.invert(actions)
     )
-    for place, task in enumerate(tasks, 1):
-        axes, seeds = figure.add_subplot(rows, columns, place), set()
-        for number, method in enumerate(methods):
-            if not (runs := comparison.cells.get((task, method))):
-                continue
-            shown = metric or ("d4rl_normalized_score" if runs[0].normalized else "eval_return")
-            steps, values = series(runs, shown)
-            axes.set(xlabel="updates", ylabel=AXIS_LABELS.get(shown, shown))
-            if not steps:
-                continue
-            seeds.add(len(runs))
-            mean = values.mean(0)
-            color = f"C{number}"
-            dashes = ("-", "--", ":", "-.")[number // 10 % 4]
-            (lines[method],) = axes.plot(
-                steps, mean, dashes, color=color, marker="o" if len(steps) == 1 else ""
-            )
-            if len(runs) > 1:
-                std = values.std(0, ddof=1)
-                axes.fill_between(
-                    steps, mean - std, mean + std, color=color, alpha=0.2, linewidth=0
-                )
-        count = " to ".join(map(str, sorted({min(seeds), max(seeds)}))) if seeds else "no"
-        axes.set_title(f"{textwrap.fill(task, 48)}\n{count} seed{'s' * (seeds != {1})}")
-        axes.xaxis.set(
-            major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(6, integer=True)
+    omega = {}
+    for size in range(
+        1, len(mean) + 1
+    ):  # the best members come first; omega does not depend on the policy's sd
+        terms = script.adaptive_weight(
+            agent.config, torch.zeros_like(actions), mean[:size], log_variance[:size].exp()
         )
-    if not lines:
-        logged = {
-            key for runs in comparison.cells.values() for row in runs[0].metrics() for key in row
-        }
-        raise ValueError(f"no run has logged {metric or 'an evaluation'}{suggest(metric, logged)}")
-    labels = sorted(lines)
-    figure.legend(
-        [lines[label] for label in labels], labels, loc="outside lower center", ncols=legend_columns
-    )
-    return figure
+        omega[size] = float(terms["omega"].mean())
+    return metrics, omega
 
 
 def cure(

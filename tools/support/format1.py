@@ -13,10 +13,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import filelock
 import torch
 import yaml
 
+from offline_tasks.locks import is_held, new_lock
 from support.runs import FOLDER
 from support.shipped import ROOT, import_script
 
@@ -179,11 +179,10 @@ def upgrade_run(folder: Path, moved: list[Path], copies: bool) -> str:
     status = folder / "status.json"
     if status.exists() and json.loads(status.read_bytes())["identity"]:
         return "up to date"
-    try:
-        with filelock.FileLock(folder / ".lock", timeout=0):
-            return upgrade_locked_run(folder, moved, copies)
-    except filelock.Timeout:
-        raise ValueError("a process is running in it") from None
+    if is_held(folder / ".lock"):
+        raise ValueError("a process is running in it")
+    with new_lock(folder / ".lock"):
+        return upgrade_locked_run(folder, moved, copies)
 
 
 def upgrade_locked_run(folder: Path, moved: list[Path], copies: bool) -> str:
@@ -199,6 +198,7 @@ def upgrade_locked_run(folder: Path, moved: list[Path], copies: bool) -> str:
     record = records[names[-1]]
     progress = record.get("progress") or record | {"step": record["steps"]}
     status: Record = {"format": 2, "status": "finished" if "result.json" in records else "stopped"}
+    status |= {"algorithm": script.ALGORITHM, "precision": progress["precision"]}
     status |= {"step": progress["step"], "identity": "", "dataset_sha256": ""}
     status |= {"code": progress["code"], "runaway_q_step": None}
     try:
@@ -243,14 +243,14 @@ def upgrade_model(path: Path, runs: list[Path]) -> str:
     else:
         raise ValueError("left as it is: name the folder of a run that used it, too")
     new = path.with_name(name)
-    try:
-        with filelock.FileLock(f"{path}.lock", timeout=0), filelock.FileLock(f"{new}.lock", 0):
-            if new.exists():
-                return f"left as it is: the same model has been fitted anew as {new.name}"
-            entry = read(path)
-            entry |= {"format": 2, "state": with_plain_targets(entry["state"])}
-            shipped_script("mopo").write_whole(path, entry)
-            path.rename(new)
-    except filelock.Timeout:
-        raise ValueError("a process is fitting it") from None
+    locks = Path(f"{path}.lock"), Path(f"{new}.lock")
+    if any(map(is_held, locks)):
+        raise ValueError("a process is fitting it")
+    with new_lock(locks[0]), new_lock(locks[1]):
+        if new.exists():
+            return f"left as it is: the same model has been fitted anew as {new.name}"
+        entry = read(path)
+        entry |= {"format": 2, "state": with_plain_targets(entry["state"])}
+        shipped_script("mopo").write_whole(path, entry)
+        path.rename(new)
     return f"upgraded, as {new.name}"

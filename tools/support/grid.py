@@ -144,6 +144,16 @@ def read_jobs(path: Path, overrides: list[str], python: list[str]) -> list[Job]:
     return sorted(jobs.values(), key=lambda job: job.config.seed)
 
 
+def check_environments(jobs: list[Job]) -> None:
+    distinct = {(x.config.env, x.config.env_package, str(x.config.env_kwargs)): x for x in jobs}
+    for job in distinct.values():
+        try:
+            if job.config.env:
+                job.script.make_env(job.config).close()
+        except SystemExit as refusal:
+            sys.exit(f"{refusal}\nNothing was started. That run is: {shlex.join(job.command)}")
+
+
 def unfinished(jobs: list[Job]) -> list[Job]:
     """Those without a result.
 

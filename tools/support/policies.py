@@ -1,5 +1,6 @@
 """Policies from files, as functions that act on one observation."""
 
+import io
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -47,30 +48,44 @@ def snapshot_policy(path: Path, space: gym.spaces.Box, rng: np.random.Generator)
     return act
 
 
+class Exported:
+    """The content of a policy's .pt2 file."""
+
+    def __init__(self, content: bytes) -> None:
+        import torch  # slow to import, and only this kind of policy needs it
+
+        zipfile.ZipFile(
+            io.BytesIO(content)
+        )  # torch answers a file that is none with a page of logs
+        self.program = torch.export.load(io.BytesIO(content))
+        self.module = self.program.module()
+        observations, *memory = self.program.example_inputs[0]
+        self.observation_size = observations.shape[1]
+        self.memory_size = memory[0].shape[1] if memory else 0
+
+    def scaler(self, what: str) -> tuple[Any, Any]:
+        """The center and the radius of the `state` or the `action`."""
+        weights = self.program.state_dict
+        return weights[f"{what}_scaler.center"], weights[f"{what}_scaler.radius"]
+
+
 def exported_policy(path: Path) -> Policy:
-    import torch  # slow to import, and only this kind of policy needs it
+    import torch
 
     torch.set_num_threads(1)
-    zipfile.ZipFile(path).close()  # torch answers a file that is no archive with a page of logs
-    program = torch.export.load(path)
-    module, (observations, *blank_memory) = (
-        program.module(),
-        (x[:1] for x in program.example_inputs[0]),
-    )
+    policy = Exported(path.read_bytes())
 
     @torch.no_grad()
     def act(observation: np.ndarray, memory: Any) -> tuple[np.ndarray, Any]:
-        if observation.size != observations.shape[1]:
+        if observation.size != (size := policy.observation_size):
             raise ValueError(
-                f"its observation size is {observations.shape[1]}, the "
-                f"environment's {observation.size}"
+                f"its observation size is {size}, the environment's {observation.size}"
             )
         batch = torch.from_numpy(observation)[None]
-        if not blank_memory:
-            return module(batch)[0].numpy(), None
-        actions, memory = module(
-            batch, torch.zeros_like(blank_memory[0]) if memory is None else memory
-        )
+        if not policy.memory_size:
+            return policy.module(batch)[0].numpy(), None
+        memory = torch.zeros(1, policy.memory_size) if memory is None else memory
+        actions, memory = policy.module(batch, memory)
         return actions[0].numpy(), memory
 
     return act

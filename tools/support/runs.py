@@ -5,13 +5,14 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import yaml
+
+from offline_tasks.locks import is_held
 
 FORMAT = 2  # the newest that this module reads
 FILES = {"status.json", "result.json", "metrics.jsonl", "checkpoint.pt"}
@@ -28,11 +29,10 @@ FIELDS = {
 
 @dataclass
 class Run:
-    """A finished run."""
-
     folder: Path
     settings: dict[str, Any]  # config.yaml
-    result: dict[str, Any]  # result.json
+    result: dict[str, Any]  # result.json; or the same of an unfinished run, at its last evaluation
+    status: str = "finished"
 
     @property
     def name(self) -> str:
@@ -56,11 +56,17 @@ class Run:
         return self.result["final_score" if self.normalized else "final_return"]
 
     def metrics(self) -> list[dict[str, Any]]:
-        return [
-            json.loads(line)
-            for line in (self.folder / "metrics.jsonl").read_bytes().splitlines()
-            if line.strip()
-        ]
+        return read_log(self.folder, whole=self.status == "finished")
+
+
+def read_log(folder: Path, whole: bool) -> list[dict[str, Any]]:
+    """The last line of a log that is not `whole` may be half written, and does not count."""
+    path = folder / "metrics.jsonl"
+    lines = path.read_bytes().split(b"\n") if path.exists() else []
+    try:
+        return [json.loads(line) for line in (lines if whole else lines[:-1]) if line.strip()]
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
 
 
 def status_of(folder: Path) -> str:
@@ -69,12 +75,10 @@ def status_of(folder: Path) -> str:
         return "finished"
     try:
         status = json.loads((folder / "status.json").read_bytes())["status"]
-        if status == "running":
-            filelock.FileLock(folder / ".lock", timeout=0).acquire().lock.release()
-    except filelock.Timeout:
-        return "running"
     except (OSError, ValueError, KeyError):
         return "stopped"
+    if status == "running" and is_held(folder / ".lock"):
+        return "running"
     return "diverged" if status == "diverged" else "stopped"
 
 
@@ -82,39 +86,56 @@ def read_settings(folder: Path) -> dict[str, Any]:
     return yaml.load((folder / "config.yaml").read_bytes(), yaml.CSafeLoader)
 
 
+def kept_policies(folder: Path) -> dict[int, Path]:
+    """By step, with the final one."""
+    kept = {int(x.stem): x for x in folder.glob("policies/*.pt2") if x.stem.isdecimal()}
+    if (folder / "policy.pt2").exists() and (folder / "result.json").exists():
+        kept[json.loads((folder / "result.json").read_bytes())["steps"]] = folder / "policy.pt2"
+    return dict(sorted(kept.items()))
+
+
+def result_so_far(folder: Path, status: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    evaluations = [line for line in read_log(folder, whole=False) if "eval_return" in line]
+    last = evaluations[-1] if evaluations else {}
+    result = {"env": settings["env"], "seed": settings["seed"], "dataset_origin": "not recorded"}
+    result["steps"] = status["code"][0]["after_step"] + settings["max_timesteps"]  # as planned
+    result["final_return"] = last.get("eval_return")
+    result["final_score"] = last.get("d4rl_normalized_score")
+    return result | status
+
+
 def read_run(folder: Path) -> Run:
-    """A ValueError says why the folder holds no finished run."""
-    if not (folder / "result.json").exists():
+    """Finished or not. A ValueError says why the folder cannot be read."""
+    status = status_of(folder)
+    record = folder / ("result.json" if status == "finished" else "status.json")
+    if not record.exists():
         is_run = (folder / "config.yaml").exists() or (folder / "checkpoint.pt").exists()
-        raise ValueError(f"unfinished: {status_of(folder)}" if is_run else "it is not a run folder")
-    file = "result.json"
+        older = "unfinished, and of an older format: see tools/upgrade.py"
+        raise ValueError(older if is_run else "it is not a run folder")
+    file = "config.yaml"
     try:
-        result = json.loads((folder / file).read_bytes())
+        settings = read_settings(folder)
+        seed, file = settings["seed"], record.name
+        result = json.loads(record.read_bytes())
         if result["format"] > FORMAT:
-            raise NotImplementedError(
-                f"it has format {result['format']}, newer than this tool's {FORMAT}"
-            )
+            newer = f"it has format {result['format']}, newer than this tool's {FORMAT}"
+            raise NotImplementedError(newer)
+        if status != "finished":
+            result = result_so_far(folder, result, settings)
         wrong = [key for key, kind in FIELDS.items() if not isinstance(result[key], kind)]
-        wrong += [
-            key for key in ("final_score", "final_return") if not math.isfinite(result[key] or 0)
-        ]
-        wrong += [
-            key
-            for key in ("final_score", "final_return")
-            if not isinstance(result[key], int | float | None)
-        ]
+        for key in "final_score", "final_return":
+            is_number = isinstance(result[key], int | float) and math.isfinite(result[key])
+            wrong += [] if is_number or result[key] is None else [key]
         if wrong:
             raise ValueError(f"{wrong[0]} is {result[wrong[0]]!r}")
-        file = "config.yaml"
-        settings = read_settings(folder)
-        if settings["seed"] != result["seed"]:
-            raise ValueError("its seed is not the result's")
+        if seed != result["seed"]:
+            raise ValueError("its seed is not that of config.yaml")
     except NotImplementedError as error:
         raise ValueError(error) from error
-    except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError) as error:
+    except (OSError, ValueError, TypeError, LookupError, yaml.YAMLError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
         raise ValueError(f"damaged: {file}: {cause}") from error
-    return Run(folder, settings, result)
+    return Run(folder, settings, result, status)
 
 
 def run_folders(path: Path) -> Iterator[Path]:
@@ -128,26 +149,25 @@ def run_folders(path: Path) -> Iterator[Path]:
         seen.add(real)
 
 
-def read_runs(paths: list[Path]) -> tuple[list[Run], dict[Path, str]]:
-    """The scored runs in or under `paths`, and why each other run folder is left out."""
+def read_runs(
+    paths: list[Path], objection: Callable[[Run], str] = lambda run: ""
+) -> tuple[list[Run], dict[Path, str]]:
+    """The runs in or under `paths` that meet no objection, and why each other one is left out."""
     for path in paths:
         if not path.exists():
             sys.exit(f"error: {path} does not exist")
     runs, left_out = [], {}
-    for folder in sorted(
-        {folder.resolve(): folder for path in paths for folder in run_folders(path)}.values()
-    ):
+    folders = {folder.resolve(): folder for path in paths for folder in run_folders(path)}
+    for folder in sorted(folders.values()):
         try:
             if re.search(r"\.old\d+$", folder.name):
                 raise ValueError("set aside by a restart")
-            if (run := read_run(folder)).result["final_return"] is None:
-                raise ValueError("it has no evaluations")
+            if why_not := objection(run := read_run(folder)):
+                raise ValueError(why_not)
             runs.append(run)
         except ValueError as reason:
             left_out[folder] = str(reason)
     if not runs:
         reasons = "".join(f"\n  {folder}: {reason}" for folder, reason in left_out.items())
-        sys.exit(
-            f"error: there is no finished, evaluated run in {', '.join(map(str, paths))}{reasons}"
-        )
+        sys.exit(f"error: there is no run to use in {', '.join(map(str, paths))}{reasons}")
     return runs, left_out

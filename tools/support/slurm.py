@@ -5,10 +5,13 @@ With those and `squeue`, the same command finds its jobs again, and the cluster 
 database.
 """
 
+import os
 import signal
 import subprocess
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
@@ -16,8 +19,7 @@ import submitit
 
 from support import slurm_task
 from support.grid import Job
-from support.local import ONE_THREAD
-from support.tally import Tally
+from support.workers import ONE_THREAD, Tally
 
 POLL_SECONDS = 15.0
 ARRAY_SIZE = 1000  # Slurm's default limit
@@ -64,6 +66,15 @@ def exit_status(job: Job) -> str:
     return path.read_text() if (path := job.log.with_suffix(".exit")).exists() else ""
 
 
+@contextmanager
+def outside_any_allocation() -> Iterator[None]:
+    """New jobs would inherit its memory, cores and GPUs. The user's own defaults stay."""
+    own = {key: x for key, x in os.environ.items() if key.startswith(("SBATCH_", "SLURM_CONF"))}
+    with submitit.helpers.clean_env(extra_names=["CUDA_VISIBLE_DEVICES"]):
+        os.environ.update(own)
+        yield
+
+
 def submit(jobs: list[Job], settings: dict[str, Any], tally: Tally) -> None:
     states = queue()
     new = [job for job in jobs if slurm_id(job) not in states or exit_status(job)]
@@ -76,9 +87,9 @@ def submit(jobs: list[Job], settings: dict[str, Any], tally: Tally) -> None:
         part = new[first : first + ARRAY_SIZE]
         for job in part:
             job.log.with_suffix(".exit").unlink(missing_ok=True)
-        submitted = executor.map_array(
-            slurm_task.Task(), [job.command for job in part], [job.log for job in part]
-        )
+        commands, logs = [job.command for job in part], [job.log for job in part]
+        with outside_any_allocation():
+            submitted = executor.map_array(slurm_task.Task(), commands, logs)
         for job, handle in zip(part, submitted, strict=True):
             job.log.with_suffix(".job").write_text(handle.job_id)
         tally.say(

@@ -14,7 +14,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -59,136 +61,125 @@ class FullLength(gym.Wrapper):
         return observation, reward, False, truncated, info
 
 
-def history_is_due(history: Any, agent: Any, step: int) -> bool:
-    return (step - 1) // history.interval != history.period
+def timed_run(script: Any, answer: Callable[[dict[str, float]], None]) -> type:
+    """The script's `Run`, through which its loop passes every update and every fast function."""
+
+    class TimedRun(script.Run):
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            self.fast: dict[str, Callable] = {}  # by the class that each function belongs to
+            self.calls = Counter[tuple]()  # this turn's updates, by their options
+            self.turns = take_turns(script, self, answer)
+
+        def accelerate(self, function: Any, draw: Callable, **options: Any) -> Callable:
+            owner = type(function.__self__).__name__
+            fast = self.fast[owner] = super().accelerate(function, draw, **options)
+            fit_steps = count()
+
+            def counted(**options: Any) -> Any:
+                self.calls[tuple(options.items())] += 1
+                return fast(**options)
+
+            def cut_short() -> Any:
+                return next(fit_steps) < FIT_STEPS and fast()
+
+            return {"Agent": counted, "Fit": cut_short}.get(owner, fast)
+
+        def record(self, step: int, metrics: Any) -> None:
+            super().record(step, metrics)
+            next(self.turns)
+
+    return TimedRun
 
 
-class Stopwatch:
-    """Wraps functions of the script, and so has to follow their names."""
-
-    def __init__(self, script: Any, answer: Callable[[dict[str, float]], None]) -> None:
-        self.script = script
-        self.answer = answer
-        self.spent: dict[str, float] = {}  # seconds in each clocked function
-        self.latest: dict[str, Callable[[], Any]] = {}  # its latest call, to make again
-        self.calls = Counter[tuple]()  # this turn's updates, by their options
-        self.turns: Iterator[None] | None = None
-        self.counted = False
-        self.clock(script, "load_data")
-        self.wrap(script, "make_env", lambda make, config: FullLength(make(config)))
-        self.wrap(script.Run, "accelerate", self.accelerate)
-        self.wrap(script.Run, "record", self.record)
-        if hasattr(script, "Fit"):
-            self.wrap(script.Fit, "batches", lambda batches, fit: batches(fit)[:FIT_STEPS].clone())
-            self.clock(script.Rollouts, "generate")
-        if hasattr(script, "History"):
-            self.clock(script.History, "refresh_if_due", when=history_is_due)
-
-    def wrap(self, owner: Any, name: str, wrapper: Callable) -> None:
-        original = getattr(owner, name)
-        setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
-
-    def clock(self, owner: Any, name: str, when: Callable[..., bool] = lambda *args: True) -> None:
-        def clocked(original: Callable, *args: Any) -> Any:
-            if not when(*args):
-                return original(*args)
-            start = now()
-            result = original(*args)
-            self.spent[name] = self.spent.get(name, 0) + now() - start
-            self.latest[name] = partial(original, *args)
-            return result
-
-        self.wrap(owner, name, clocked)
-
-    def accelerate(self, accelerate: Callable, run: Any, function: Any, draw: Callable) -> Callable:
-        fast = self.latest[type(function.__self__).__name__] = accelerate(run, function, draw)
-
-        def counted(**options: Any) -> Any:
-            self.calls[tuple(options.items())] += 1
-            return fast(**options)
-
-        return counted if function.__self__ is run.agent else fast
-
-    def operations(self, agent: Any) -> float:
-        """In the matrix products of a mean update."""
-        total = 0
-        for options, calls in self.calls.items():
-            with FlopCounterMode(display=False) as counter:
-                agent.update(*agent.draw(), **dict(options))
-            total += calls * counter.get_total_flops()
-        return total / self.calls.total()
-
-    def record(self, record: Callable, run: Any, step: int, metrics: Any) -> None:
-        """The script's loop comes here after each update."""
-        record(run, step, metrics)
-        self.turns = self.turns or self.take_turns(run)
-        next(self.turns)
-
-    def take_turns(self, run: Any) -> Iterator[None]:
-        """The script makes an update at each `yield`."""
-        schedule = copy.copy(run.config)
-        run.config.eval_freq = run.last_step  # evaluations and checkpoints are timed apart
-        run.config.checkpoint_seconds = math.inf
-        yield  # the second update prepares the other form of TD3's
-        self.answer({"load_seconds": self.spent["load_data"]})
-        for line in sys.stdin:
-            self.calls.clear()
-            start = now() - sum(self.spent.values())
-            while not self.calls or now() - sum(self.spent.values()) - start < float(line):
-                for _ in range(2 + self.calls.total() // 8 * 2):
-                    yield
-            updates = self.calls.total() / (now() - sum(self.spent.values()) - start)
-            self.answer(self.measure(run, updates, float(line), schedule))
-        sys.exit(0)
-
-    def measure(self, run: Any, updates: float, seconds: float, config: Any) -> dict[str, float]:
-        """The rest of a turn: everything that a run does beside its updates."""
-        training = 1 / updates  # seconds for each update
-        figures = {"updates_per_second": updates}
-        if "Fit" in self.latest:
-            figures["fit_steps_per_second"] = rate(self.latest["Fit"], seconds)
-            start = now()
-            _, metrics = self.latest["generate"]()
-            taken = len(metrics.get("epsilon_by_step", range(config.rollout_length)))
-            figures["rollout_seconds"] = (now() - start) * config.rollout_length / taken
-            training += figures["rollout_seconds"] / config.rollout_freq
-        if "refresh_if_due" in self.latest:
-            run.agent.history.period = -1
-            figures["history_seconds"] = 1 / rate(self.latest["refresh_if_due"], 0)
-            training += figures["history_seconds"] / run.agent.history.interval
-
-        evaluate = partial(self.script.evaluate, run.frozen_policy(), config)
-        figures["evaluation_seconds"] = 1 / rate(evaluate, 0) if config.env else 0
-        figures["checkpoint_seconds"] = 1 / rate(run.save, 0)
-        overhead = figures["evaluation_seconds"] / config.eval_freq
-        overhead += 1 / rate(run.read_metrics, 0) / config.log_freq
-        overhead += (
-            training * figures["checkpoint_seconds"] / max(config.checkpoint_seconds, training)
-        )
-        figures["overhead_percent"] = 100 * overhead / (overhead + training)
-        if not self.counted:  # later, the peaks would be those of the counting and the product
-            self.counted = True
-            unit = 1 if sys.platform == "darwin" else 1024
-            peak_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-            figures["peak_megabytes"] = peak_memory / 1e6
-            if run.device.type == "cuda":
-                figures["gpu_megabytes"] = torch.cuda.max_memory_allocated() / 1e6
+def take_turns(script: Any, run: Any, answer: Callable[[dict[str, float]], None]) -> Iterator[None]:
+    """The script makes an update at each `yield`. Its loop does nothing else from here on."""
+    schedule = copy.copy(run.config)
+    run.config.eval_freq = run.config.rollout_freq = run.last_step
+    run.config.checkpoint_seconds = math.inf
+    if history := getattr(run.agent, "history", None):
+        history.interval = run.last_step
+    yield  # the second update prepares the other form of TD3's
+    answer({})
+    for turn, seconds in enumerate(map(float, sys.stdin)):
+        run.calls.clear()
+        start = now()
+        while not run.calls or now() - start < seconds:
+            for _ in range(2 + run.calls.total() // 8 * 2):
+                yield
+        updates = run.calls.total() / (now() - start)
+        figures = time_the_rest(script, run, schedule, updates, seconds)
+        if not turn:  # later, the peaks would be those of what follows here
+            figures |= peaks(run.device)
+            figures["load_seconds"] = 1 / rate(partial(script.load_data, schedule), 0)
         peak = product_rate(run.device, run.progress.precision)
         figures["product_gflops"] = peak / 1e9
-        figures["product_percent"] = 100 * updates * self.operations(run.agent) / peak
-        return figures
+        figures["product_percent"] = 100 * updates * operations(run) / peak
+        answer(figures)
+    sys.exit(0)
+
+
+def operations(run: Any) -> float:
+    """In the matrix products of a mean update."""
+    total = 0
+    for options, calls in run.calls.items():
+        with FlopCounterMode(display=False) as counter:
+            run.agent.update(*run.agent.draw(), **dict(options))
+        total += calls * counter.get_total_flops()
+    return total / run.calls.total()
+
+
+def peaks(device: torch.device) -> dict[str, float]:
+    unit = 1 if sys.platform == "darwin" else 1024
+    figures = {"peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6}
+    if device.type == "cuda":
+        figures["gpu_megabytes"] = torch.cuda.max_memory_allocated() / 1e6
+    return figures
+
+
+def evaluation_seconds(script: Any, run: Any, config: Any) -> float:
+    limit = script.make_env(config).spec.max_episode_steps
+    gym.registry.pop("FullLength-v0", None)
+
+    def make() -> gym.Env:
+        return FullLength(script.make_env(config))
+
+    gym.register("FullLength-v0", make, max_episode_steps=limit, disable_env_checker=True)
+    whole = replace(config, env="FullLength-v0", env_kwargs={})
+    return 1 / rate(partial(script.evaluate, run.frozen_policy(), whole), 0)
+
+
+def time_the_rest(
+    script: Any, run: Any, config: Any, updates: float, seconds: float
+) -> dict[str, float]:
+    """Everything that a run does beside its updates."""
+    training = 1 / updates  # seconds for each update
+    figures = {"updates_per_second": updates}
+    if "Fit" in run.fast:
+        figures["fit_steps_per_second"] = rate(run.fast["Fit"], seconds)
+        figures["rollout_seconds"] = config.rollout_length / rate(run.fast["Rollouts"], seconds)
+        training += figures["rollout_seconds"] / config.rollout_freq
+    if history := getattr(run.agent, "history", None):
+        history.period = -1
+        figures["history_seconds"] = 1 / rate(partial(history.refresh_if_due, run.agent, 1), 0)
+        training += figures["history_seconds"] / config.history_refresh_epochs / config.rollout_freq
+
+    figures["evaluation_seconds"] = evaluation_seconds(script, run, config) if config.env else 0
+    figures["checkpoint_seconds"] = 1 / rate(run.save, 0)
+    overhead = figures["evaluation_seconds"] / config.eval_freq
+    overhead += 1 / rate(run.read_metrics, 0) / config.log_freq
+    overhead += training * figures["checkpoint_seconds"] / max(config.checkpoint_seconds, training)
+    return figures | {"overhead_percent": 100 * overhead / (overhead + training)}
 
 
 def main(path: str, *flags: str) -> None:
-    script, channel = import_script(Path(path)), sys.stdout
-    Stopwatch(script, lambda figures: print(json.dumps(figures), file=channel, flush=True))
-    short_fit = (
-        ["--model_max_passes=1", f"--model_cache={tempfile.mkdtemp()}"]
-        if hasattr(script, "Fit")
-        else []
-    )
+    script: Any = import_script(Path(path))
+    channel = sys.stdout
+    script.Run = timed_run(script, lambda x: print(json.dumps(x), file=channel, flush=True))
+    if hasattr(script, "Fit"):
+        flags += "--model_max_passes=1", "--min_explained=0", f"--model_cache={tempfile.mkdtemp()}"
     with redirect_stdout(sys.stderr):
-        script.main([*flags, *short_fit])
+        script.main(list(flags))
 
 
 if __name__ == "__main__":

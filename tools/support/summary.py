@@ -1,15 +1,18 @@
 """The numbers of a report: one entry for each cell, each aggregate and each published score."""
 
-import csv
 import math
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
+from support.common import matching
 from support.comparison import Comparison, has_own_data
+from support.runs import Run
+from support.sheets import Sheet
 
 RESAMPLES = 5000
 
@@ -27,6 +30,8 @@ class Entry:
     low: float | None = None
     high: float | None = None
     source: str = ""
+    diverged: int | None = None  # seeds that turned non-finite
+    runaway_q: int | None = None  # seeds whose Q ran away
 
 
 def welch(scores: list[float], baseline: list[float]) -> float | None:
@@ -53,6 +58,40 @@ def iqm_interval(tasks: list[np.ndarray]) -> tuple[float | None, float | None]:
     return float(low), float(high)
 
 
+def objection(run: Run) -> str:
+    """Why a run has no place in a table. One that diverged has, or the table would flatter it."""
+    if run.status in ("running", "stopped"):
+        return f"unfinished: {run.status}"
+    unscored = run.result["final_return"] is None and not (
+        run.status == "diverged" and run.result["env"]
+    )
+    return "it has no evaluations" * unscored
+
+
+def fill_in_scores(comparison: Comparison) -> None:
+    """A seed that diverged before any evaluation gets the worst evaluation of its task."""
+    for (task, method), runs in list(comparison.cells.items()):
+        for run in [run for run in runs if run.result["final_return"] is None]:
+            others = [x for (row, _), cell in comparison.cells.items() if row == task for x in cell]
+            lines = [line for other in others for line in other.metrics() if "eval_return" in line]
+            if not lines:
+                comparison.notes.append(f"No run on {task} got as far as an evaluation.")
+                del comparison.cells[task, method]
+                break
+            worst = min(lines, key=lambda line: line["eval_return"])
+            run.result["final_return"] = worst["eval_return"]
+            run.result["final_score"] = worst.get("d4rl_normalized_score")
+            comparison.notes.append(f"{run.folder.name} has no score, and gets its task's worst.")
+
+
+def failures(runs: list[Run]) -> dict[str, Any]:
+    diverged = sum(run.status == "diverged" for run in runs)
+    return {
+        "diverged": diverged,
+        "runaway_q": sum(bool(x.result.get("runaway_q_step")) for x in runs),
+    }
+
+
 def summarize(comparison: Comparison, baseline: str = "") -> list[Entry]:
     scores = {cell: [run.score for run in runs] for cell, runs in comparison.cells.items()}
     entries = []
@@ -60,9 +99,8 @@ def summarize(comparison: Comparison, baseline: str = "") -> list[Entry]:
         unit = "score" if comparison.cells[task, method][0].normalized else "return"
         std = float(np.std(values, ddof=1)) if len(values) > 1 else None
         p_value = None if method == baseline else welch(values, scores.get((task, baseline), []))
-        entries.append(
-            Entry("run", task, method, unit, float(np.mean(values)), std, len(values), p_value)
-        )
+        mean, marks = float(np.mean(values)), failures(comparison.cells[task, method])
+        entries.append(Entry("run", task, method, unit, mean, std, len(values), p_value, **marks))
 
     # The two are never added up.
     unit = "score" if any(entry.unit == "score" for entry in entries) else "return"
@@ -76,31 +114,31 @@ def summarize(comparison: Comparison, baseline: str = "") -> list[Entry]:
         if len(counted) == len(tasks):
             samples = [np.array(scores[task, method]) for task in tasks]
             low, high = iqm_interval(samples)
-            entries.append(Entry("total", "", method, unit, sum(entry.mean for entry in counted)))
-            entries.append(Entry("iqm", "", method, unit, float(iqm(*samples)), low=low, high=high))
+            marks = failures([run for task in tasks for run in comparison.cells[task, method]])
+            total, middle = sum(entry.mean for entry in counted), float(iqm(*samples))
+            entries.append(Entry("total", "", method, unit, total, **marks))
+            entries.append(Entry("iqm", "", method, unit, middle, low=low, high=high, **marks))
     return entries
 
 
 def published(comparison: Comparison, path: Path) -> list[Entry]:
     """The file's scores that are for an algorithm in the comparison, on a task's own data."""
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        reader = csv.DictReader(file, restval="")
-        if not {"env", "algorithm", "score", "std", "source"} <= set(reader.fieldnames or []):
-            raise ValueError("its first line must be env,algorithm,score,std,source")
-        rows = [(reader.line_num, row) for row in reader if any(row.values())]
+    wanted = "env", "algorithm", "score", "std", "source"
+    sheet = Sheet(path, wanted)
+    if missing := [key for key in wanted if not matching(key, sheet.names)]:
+        raise ValueError(f"it has no column {missing[0]}; it needs {', '.join(wanted)}")
+    env, algorithm, score, std, source = (matching(key, sheet.names)[0] for key in wanted)
+    sheet.choose_decimal([score, std])
+    columns = sheet.text(env), sheet.text(algorithm), sheet.text(source)
+    numbers = sheet.numbers(score).tolist(), sheet.numbers(std, optional=True).tolist()
+
     runs = [(task, run) for (task, _), cell in comparison.cells.items() for run in cell]
     tasks = {run.result["env"]: task for task, run in runs if has_own_data(run) and run.normalized}
     algorithms, entries = {run.result["algorithm"] for _, run in runs}, {}
-    for line, row in rows:
-        try:
-            score, std = float(row["score"]), float(row["std"]) if row["std"].strip() else None
-            if None in row or not math.isfinite(score + (std or 0)) or not row["source"].strip():
-                raise ValueError("it needs five fields, finite numbers and a source")
-            if (key := (row["env"].strip(), row["algorithm"].strip())) in entries:
-                raise ValueError(f"{key[1]} on {key[0]} appears twice")
-        except ValueError as error:
-            raise ValueError(f"line {line}: {error}") from error
-        entries[key] = Entry(
-            "published", tasks.get(key[0], ""), key[1], "score", score, std, source=row["source"]
-        )
+    for row, task, method, cited, mean, spread in zip(sheet.rows, *columns, *numbers, strict=True):
+        if (key := (task.lower(), method.lower())) in entries:
+            raise ValueError(f"row {row}: {method} on {task} appears twice")
+        label = next((tasks[name] for name in tasks if name.lower() == key[0]), "")
+        spread = None if math.isnan(spread) else spread
+        entries[key] = Entry("published", label, key[1], "score", mean, spread, source=cited)
     return [entry for entry in entries.values() if entry.task and entry.method in algorithms]

@@ -2,10 +2,12 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable
 from dataclasses import asdict, fields
 
+from support.common import inert
 from support.summary import Entry
 
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -23,10 +25,20 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def cell_text(entry: Entry) -> str:
-    text = f"{entry.mean:.1f}" + ("" if entry.std is None else f" ± {entry.std:.1f}")
+    size = max(abs(entry.mean), entry.std or 0)
+    is_small = entry.unit == "return" and 0 < size < 10
+    digits = 2 - math.floor(math.log10(size)) if is_small else 1  # three that count
+
+    def number(value: float) -> str:
+        return f"{value:z.{digits}f}"
+
+    text = number(entry.mean) + ("" if entry.std is None else f" ± {number(entry.std)}")
     text += "" if entry.seeds is None else f" ({entry.seeds})"
-    text += "" if entry.low is None else f" ({entry.low:.1f} to {entry.high:.1f})"
-    return text + ("" if entry.p_value is None else f", p={entry.p_value:.2g}")
+    if entry.low is not None and entry.high is not None:
+        text += f" ({number(entry.low)} to {number(entry.high)})"
+    text += "" if entry.p_value is None else f", p={entry.p_value:.2g}"
+    text += f", {entry.diverged} diverged" * bool(entry.diverged)
+    return text + f", {entry.runaway_q} with runaway Q" * bool(entry.runaway_q)
 
 
 def layout(entries: list[Entry], escape: Callable[[str], str]) -> list[list[str]]:
@@ -80,13 +92,6 @@ def latex(entries: list[Entry], notes: list[str]) -> str:
 
 def as_csv(entries: list[Entry], notes: list[str]) -> str:
     """One line an entry, unrounded and without the notes."""
-
-    def inert(value: object) -> object:  # a spreadsheet would run it as a formula
-        return (
-            f"'{value}"
-            if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-            else value
-        )
 
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(column.name for column in fields(Entry))

@@ -1,6 +1,8 @@
-"""Runs a sweep's jobs on this machine."""
+"""Runs a sweep's jobs on this machine, and keeps the tally of any sweep."""
 
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -8,11 +10,50 @@ import time
 from contextlib import ExitStack
 
 import torch
+from tqdm import tqdm
 
 from support.grid import Job
-from support.tally import Tally
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+
+
+def last_words(job: Job) -> str:
+    """The log's last line, past any progress bar: a script's `error:`, or a traceback's end."""
+    lines = job.log.read_text(errors="replace").splitlines() if job.log.exists() else []
+    return next(
+        (line for line in reversed(lines) if line.strip() and not re.search(r"\d%\|", line)), ""
+    )[:400]
+
+
+class Tally:
+    def __init__(self, total: int, finished: int) -> None:
+        self.total, self.finished, self.signal = total, finished, 0
+        self.failures: list[tuple[Job, str]] = []
+        interval = 0.5 if sys.stderr.isatty() else 60
+        self.bar = tqdm(
+            total=total, initial=finished, unit="run", miniters=0, mininterval=interval, smoothing=0
+        )
+
+    def say(self, message: str) -> None:
+        self.bar.write(message, file=sys.stderr)
+
+    def ended(self, job: Job, failure: str) -> None:
+        if failure:
+            self.failures.append((job, failure))
+            self.say(f"failed: {job.log}")
+        self.finished += not failure
+        self.bar.update()
+
+    def show(self, running: int) -> None:
+        self.bar.set_postfix_str(f"{running} running, {len(self.failures)} failed", refresh=False)
+        self.bar.update(0)
+
+    def summarize(self) -> int:
+        """Print the outcome, and give the sweep's exit status."""
+        print(f"{self.finished} of {self.total} runs have finished; {len(self.failures)} failed.")
+        for job, failure in self.failures:
+            print(f"\n{shlex.join(job.command)}\n  {failure}: {last_words(job)}\n  log: {job.log}")
+        return 128 + self.signal if self.signal else int(bool(self.failures))
 
 
 def worker_environments(
@@ -23,9 +64,8 @@ def worker_environments(
     if not count:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         return [ONE_THREAD] * (workers or cores)
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[
-        :count
-    ]
+    every = ",".join(map(str, range(count)))
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")[:count]
     if workers and workers > count * runs_per_gpu:
         sys.exit(
             f"error: {workers} workers on {count} GPUs need --runs_per_gpu {-(-workers // count)}"
@@ -56,9 +96,8 @@ def run(jobs: list[Job], environments: list[dict[str, str]], tally: Tally) -> No
 
     with ExitStack() as cleanup:
         for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-            if (
-                number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-            ):  # as under nohup
+            under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not under_nohup:
                 cleanup.callback(signal.signal, number, signal.signal(number, stop))
         try:
             while (waiting or running) and not tally.signal:

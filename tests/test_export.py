@@ -1,0 +1,71 @@
+"""tools/export.py."""
+
+import json
+import subprocess
+import sys
+
+import export
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, act, contents, harness, refusal, write_hdf5
+from interruptions import cut_short
+
+WITHOUT_TORCH = """
+import json, sys, numpy as np, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+inputs = {"observations": np.float32(json.loads(sys.argv[2]))}
+for extra in session.get_inputs()[1:]:
+    inputs["memory"] = np.zeros((len(inputs["observations"]), extra.shape[1]), np.float32)
+actions, *memory = session.run(None, inputs)
+if memory:
+    actions = session.run(["actions"], inputs | {"memory": memory[0]})[0]
+assert "torch" not in sys.modules
+print(json.dumps([actions.tolist(), session.get_modelmeta().custom_metadata_map]))
+"""
+
+
+def run(*words):
+    export.main(list(map(str, words)))
+
+
+@pytest.mark.parametrize("script", ["td3_bc", "cql", "moba"], indirect=True)
+def test_a_kept_policy_runs_as_onnx_without_torch(runner, arrays, tmp_path):
+    names = {"observations": ["x", "größe", "t"], "actions": ["a", "b"]}
+    write_hdf5(runner.dataset, arrays | {"metadata/columns": json.dumps(names)})
+    folder, output = runner.train(keep_policies=2, policy_lr=0.01), tmp_path / "policy.onnx"
+    runner.dataset.unlink()
+    run(folder, "--step", 6, "--output", output)
+    states = torch.tensor(arrays["observations"][:7])
+    command = [sys.executable, "-c", WITHOUT_TORCH, output, json.dumps(states.tolist())]
+    actions, metadata = json.loads(subprocess.check_output(command))
+    kept = torch.export.load(folder / "policies/6.pt2").module()
+    if runner.script.ALGORITHM == "moba":  # its second step
+        expected = kept(states, kept(states, torch.zeros(7, 8))[1])[0]
+    else:
+        expected = kept(states)
+    np.testing.assert_allclose(actions, expected, atol=1e-5)
+    assert {key: json.loads(metadata[key]) for key in names} == names
+    assert str(ROOT).encode() not in output.read_bytes()
+
+
+@harness
+def test_an_unfinished_run_gives_the_policy_of_its_checkpoint(runner, tmp_path, capsys):
+    folder, output = cut_short(runner), tmp_path / "policy.pt2"
+    before = contents(folder)
+    assert "no policy of step 5" in refusal(run, folder, "--step", 5, "--output", output)
+    run(folder, "--output", output)
+    assert "the policy of step 4" in capsys.readouterr().out
+    assert contents(folder) == before
+    states, whole = torch.randn(5, 3), runner.train(max_timesteps=4)
+    torch.testing.assert_close(act(output, states), act(whole / "policy.pt2", states))
+
+
+@harness
+def test_a_file_that_acts_otherwise_is_not_kept(runner, tmp_path, monkeypatch):
+    def write_badly(policy, path, columns):
+        return lambda observations: policy.module(observations) + 0.01
+
+    monkeypatch.setattr(export, "write_pt2", write_badly)
+    assert "differ from" in refusal(run, runner.train(), "--output", tmp_path / "policy.pt2")
+    assert not list(tmp_path.glob("*.pt2"))

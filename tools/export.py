@@ -1,0 +1,124 @@
+"""Write a run's policy as ONNX, which runs without PyTorch, or as a .pt2 for this PyTorch.
+
+    python tools/export.py runs/<run> --output policy.onnx
+    python tools/export.py runs/<run> --step 60000 --output policy.onnx
+
+Without --step it takes the run's latest checkpoint, so the run need not have finished. A run's
+policies and its copy of its script are programs: export only runs that you trust.
+"""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from support.common import blame, check_output, new_file, new_parser, positive, user_path
+from support.opened import OpenRun
+from support.policies import Exported
+from support.runs import kept_policies
+
+INPUTS, OUTPUTS = ["observations", "memory"], ["actions", "next_memory"]
+
+
+def choose_policy(opened: OpenRun, step: int | None) -> tuple[Exported, Any, int]:
+    """As an exported program, as what that must agree with, and its step."""
+    folder = opened.run.folder
+    kept = kept_policies(folder)
+    if step not in kept and (folder / "checkpoint.pt").exists() and step in (None, opened.step):
+        size = len(opened.policy.state_scaler.center)
+        return Exported(opened.script.export(opened.policy, size, "")), opened.policy, opened.step
+    if (step := step or max(kept, default=0)) not in kept:
+        steps = ", ".join(map(str, kept)) or "none"
+        raise ValueError(f"it has no policy{f' of step {step}' * bool(step)}; it has kept {steps}")
+    policy = Exported(kept[step].read_bytes())
+    return policy, policy.module, step
+
+
+def write_onnx(policy: Exported, path: Path, metadata: dict[str, str]) -> Any:
+    """Returns a function that runs the written file."""
+    import onnxruntime
+
+    count = len(policy.program.example_inputs[0])
+    names: Any = {"input_names": INPUTS[:count], "output_names": OUTPUTS[:count]}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program: Any = torch.onnx.export(policy.program, dynamo=True, verbose=False, **names)
+    for value in (*program.model.graph.inputs, *program.model.graph.outputs):
+        value.shape = type(value.shape)(["batch", value.shape[1]])
+    for part in (program.model.graph, *program.model.graph):
+        part.metadata_props.clear()  # which hold paths and source lines
+    program.model.metadata_props.update(metadata)
+    program.save(path, external_data=False)
+    session = onnxruntime.InferenceSession(path)
+    return lambda *inputs: session.run(
+        None, {k: x.numpy() for k, x in zip(INPUTS, inputs, strict=False)}
+    )
+
+
+def write_pt2(policy: Exported, path: Path, columns: str) -> Any:
+    torch.export.save(policy.program, path, extra_files={"columns.json": columns})
+    return Exported(path.read_bytes()).module
+
+
+def largest_difference(written: Any, original: Any, policy: Exported) -> float:
+    """Over batches of inputs like the data's. An action counts as a share of its range."""
+    generator = torch.Generator().manual_seed(0)
+    center, radius = policy.scaler("state")
+    units = [2 * policy.scaler("action")[1].clamp(min=1e-30), 1]
+    differences = []
+    for rows in 1, 3, 500:
+        inputs = [center + radius * torch.randn(rows, len(center), generator=generator)]
+        if policy.memory_size:
+            inputs.append(2 * torch.rand(rows, policy.memory_size, generator=generator) - 1)
+        outputs = [policy_outputs(function(*inputs)) for function in (written, original)]
+        for ours, theirs, unit in zip(*outputs, units, strict=False):
+            beyond_rounding = (ours - theirs).abs() - 2e-7 * theirs.abs()
+            differences.append((beyond_rounding.clamp(min=0) / unit).max())
+    return float(np.max(differences))
+
+
+def policy_outputs(outputs: Any) -> list[torch.Tensor]:
+    several = isinstance(outputs, list | tuple)
+    return [torch.as_tensor(x).detach() for x in (outputs if several else [outputs])]
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = new_parser(__doc__)
+    parser.add_argument("run", type=user_path, help="a run's folder")
+    parser.add_argument("--step", type=positive, help="of a kept policy (default: the latest)")
+    parser.add_argument("--output", type=Path, required=True, help="an .onnx or .pt2 file to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+    args = parser.parse_args(argv)
+    output = check_output(parser, args)
+    if output.suffix not in (".onnx", ".pt2"):
+        parser.error("--output must end in .onnx or .pt2")
+
+    with blame(f"run {args.run}"):
+        opened = OpenRun(args.run)
+        policy, original, step = choose_policy(opened, args.step)
+    columns = opened.run.result.get("columns") or ""
+    names = json.loads(columns or "{}")
+    with blame(f"cannot write {output}", extra="onnx"), new_file(output, args.overwrite) as partial:
+        if output.suffix == ".onnx":
+            metadata = {key: json.dumps(value) for key, value in names.items()}
+            written = write_onnx(policy, partial, metadata)
+        else:
+            written = write_pt2(policy, partial, columns)
+        if not (difference := largest_difference(written, original, policy)) <= 1e-4:
+            raise ValueError(
+                f"its actions differ from the policy's by {difference:.2g} of their range"
+            )
+
+    print(f"Wrote {output}: the policy of step {step:,}, checked against the original.")
+    for key, what in ("observations", "state"), ("actions", "action"):
+        size = len(policy.scaler(what)[0])
+        print(f"  {key} [batch, {size}] {', '.join(names.get(key, []))}".rstrip())
+    if policy.memory_size:
+        print(f"  memory [batch, {policy.memory_size}]: zeros at first, and then next_memory")
+
+
+if __name__ == "__main__":
+    main()
