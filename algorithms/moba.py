@@ -1602,6 +1602,24 @@ def set_precision(network: nn.Module, precision: str) -> None:
             vars(module)["dtype"] = torch.bfloat16 if precision == "bf16" else torch.float32
 
 
+def tune_cpu(cleanup: ExitStack) -> None:
+    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into slow denormals
+    cleanup.callback(torch.set_flush_denormal, False)
+    if platform.libc_ver()[0] == "glibc":  # keep freed memory for the next update's tensors
+        ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
+        ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
+    # This sends fp32 products to oneDNN, which on AMD's Zen 4 and 5 is up to twice as fast as MKL.
+    # It also allows them to be rounded, so it is undone where they are.
+    features, onednn = torch.cpu.get_capabilities(), cast(Any, torch.backends.mkldnn).matmul
+    if features.get("avx512_bf16") and not features.get("amx_bf16"):
+        before = onednn.fp32_precision
+        cleanup.callback(setattr, onednn, "fp32_precision", before)
+        onednn.fp32_precision = "bf16"
+        probe = torch.full((256, 256), 1 + 2**-23)
+        if not probe.equal(probe @ torch.eye(256)):
+            onednn.fp32_precision = before
+
+
 def with_tensors(config: Config, device: torch.device) -> Config:
     """A copy for the update. A compiled graph would hold a Python number as a constant."""
     config = copy.copy(config)
@@ -2120,11 +2138,7 @@ class Run:
             self.logger.evaluations[step] = Evaluation(self.frozen_policy(weights), self.config)
         for number in STOP_SIGNALS:
             self.cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
-        torch.set_flush_denormal(True)  # Adam's averages for dead units decay into slow denormals
-        self.cleanup.callback(torch.set_flush_denormal, False)
-        if platform.libc_ver()[0] == "glibc":  # keep freed memory for the next update's tensors
-            ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
-            ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
+        tune_cpu(self.cleanup)
         self.started = time.monotonic() - self.progress.wall_seconds
         self.saved_at = self.collected_at = time.monotonic()
         self.saved_step = self.step

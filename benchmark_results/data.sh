@@ -6,7 +6,7 @@
 set -eu
 snapshots=$1
 shift
-[ $# -gt 0 ] || set -- hopper_medium hopper_small halfcheetah_medium halfcheetah_mixed walker2d_medium
+[ $# -gt 0 ] || set -- hopper_medium hopper_mixed halfcheetah_medium walker2d_medium
 
 # A last bit of an action changes the rest of its episode, so every x86 processor is held to the same AVX2 kernels.
 export OMP_NUM_THREADS=1 OPENBLAS_CORETYPE=Haswell NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"
@@ -21,10 +21,7 @@ for name; do
         record --env "$robot-medium-expert-v2" --policy "$snapshots/${robot}_medium.npz" "$snapshots/${robot}_expert.npz" ;;
     hopper_mixed) record --env hopper-medium-replay-v2 --policy "$snapshots"/hopper_online_[0-5].npz --steps 4e5 ;;
     hopper_medium) record --env hopper-medium-v2 --policy "$snapshots"/hopper_online_5.npz ;;
-    hopper_small) record --env hopper-medium-replay-v2 --policy "$snapshots"/hopper_online_[0-5].npz --steps 2e5 ;;
     halfcheetah_medium) record --env halfcheetah-medium-v2 --policy "$snapshots"/halfcheetah_online_1.npz ;;
-    halfcheetah_mixed)
-        record --env halfcheetah-medium-replay-v2 --policy "$snapshots"/halfcheetah_online_[0-2].npz --steps 2e5 ;;
     walker2d_medium) record --env walker2d-medium-v2 --policy "$snapshots"/walker2d_online_6.npz ;;
     *) echo "error: no stand-in is called $name" >&2 && exit 1 ;;
     esac

@@ -34,7 +34,7 @@ class Recorded(gym.Env):
         reference_returns: list[float] | None = None,
         render_mode: str | None = None,
     ) -> None:
-        options = (kwargs or {}) | ({"render_mode": render_mode} if render_mode else {})
+        options: Any = (kwargs or {}) | ({"render_mode": render_mode} if render_mode else {})
         self.env = gym.make(env, max_episode_steps=-1, **options)  # the limit is this one's
         self.metadata, self.render_mode = self.env.metadata, render_mode
         self.action_space = self.env.action_space

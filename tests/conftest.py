@@ -26,7 +26,7 @@ def offline(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def reference_dir():
     if not os.environ.get("REFERENCE_DIR"):
-        pytest.skip("REFERENCE_DIR is unset: it names the folder of recorded reference numbers")
+        pytest.skip("REFERENCE_DIR is unset: it names a folder with public policies and data")
     return Path(os.environ["REFERENCE_DIR"])
 
 

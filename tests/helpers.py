@@ -14,6 +14,7 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parent.parent
+RECORDINGS = ROOT / "tests/reference"
 SCRIPTS = sorted(path.stem for path in (ROOT / "algorithms").glob("*.py"))
 CURE_SCRIPTS = [name for name in SCRIPTS if name.startswith("cure_")]
 MODEL_BASED = ["mopo", "moba"]

@@ -12,6 +12,7 @@ import argparse
 import csv
 import sys
 from dataclasses import astuple, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ import torch
 from support import fqe
 from support.common import blame, inert, new_file, new_parser, positive, user_path
 from support.policies import Exported
-from support.runs import kept_policies, read_runs
+from support.runs import Run, kept_policies, read_runs
 from torch import Tensor
 from tqdm import tqdm
 
@@ -51,13 +52,19 @@ def load_data(args: argparse.Namespace) -> Any:
     return fqe.script.load_data(config)
 
 
+def objection(run: Run, columns: str) -> str:
+    if columns and (own := run.result.get("columns")) and own != columns:
+        return f"it was trained on other columns, or on another order of them: {own}"
+    return "" if kept_policies(run.folder) else "it has kept no policy"
+
+
 def gather_actions(
     paths: dict[tuple[Path, int], Path], sample: fqe.Sample
 ) -> dict[tuple[str, int | None], tuple[Tensor, Tensor]]:
     """Those of each policy that fits the data. The others are named."""
     found: dict[tuple[str, int | None], tuple[Tensor, Tensor]] = {}
     sizes = sample.states.shape[1], sample.actions.shape[1]
-    for (folder, step), path in tqdm(paths.items(), "running the policies", leave=False):
+    for (folder, step), path in tqdm(paths.items(), "running the policies", leave=False, mininterval=2):
         try:
             policy = Exported(path.read_bytes())
             if (own := (policy.observation_size, len(policy.scaler("action")[0]))) != sizes:
@@ -134,19 +141,17 @@ def main(argv: list[str] | None = None) -> None:
     if args.output and args.output.suffix != ".csv":
         parser.error("--output must end in .csv")
 
-    runs, left_out = read_runs(
-        args.runs, lambda x: "it has kept no policy" * (not kept_policies(x.folder))
-    )
+    data = load_data(args)
+    runs, left_out = read_runs(args.runs, partial(objection, columns=data.columns))
     sys.stderr.writelines(f"Left out: {folder}: {reason}\n" for folder, reason in left_out.items())
     paths = {(x.folder, step): y for x in runs for step, y in kept_policies(x.folder).items()}
-    data = load_data(args)
     torch.manual_seed(args.seed)
     with torch.no_grad():
         rows = rank(data, paths, args.discount, args.updates)
     print(table(rows))
     if args.output:
-        with blame(f"cannot write {args.output}"), new_file(args.output) as partial:
-            with partial.open("w", newline="", encoding="utf-8") as file:
+        with blame(f"cannot write {args.output}"), new_file(args.output) as path:
+            with path.open("w", newline="", encoding="utf-8") as file:
                 writer = csv.writer(file)
                 writer.writerow(column.name for column in fields(Row))
                 writer.writerows(map(inert, astuple(row)) for row in rows)

@@ -141,7 +141,7 @@ def evaluation_seconds(script: Any, run: Any, config: Any) -> float:
     limit = script.make_env(config).spec.max_episode_steps
     gym.registry.pop("FullLength-v0", None)
 
-    def make() -> gym.Env:
+    def make(**kwargs: Any) -> gym.Env:
         return FullLength(script.make_env(config))
 
     gym.register("FullLength-v0", make, max_episode_steps=limit, disable_env_checker=True)

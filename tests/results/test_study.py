@@ -1,0 +1,40 @@
+"""The tables of benchmark_results/ are those of its records."""
+
+import pytest
+import ranking
+import study
+from helpers import ROOT, harness, metrics, result
+from support.grid import read_jobs
+from support.runs import read_run
+
+PAGE = (ROOT / "benchmark_results/README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["default", "paper", "precision"])
+def test_a_studys_table(name):
+    assert study.summary(name) in PAGE
+
+
+def test_the_readme_repeats_the_first_table():
+    assert study.summary("default") in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_rankings_table():
+    assert ranking.summary() in PAGE
+
+
+@pytest.mark.parametrize("name", ["paper", "precision"])
+def test_the_records_are_the_runs_of_the_grid(name):
+    configs = [job.config for job in read_jobs(ROOT / f"grids/study/{name}.yaml", [], ["python"])]
+    planned = [(x.dataset, x.name or "td3_bc", str(x.seed), str(x.max_timesteps)) for x in configs]
+    rows = study.read_records(name)
+    kept = [(f"data/{x['data']}.hdf5", x["arm"], x["seed"], x["updates"]) for x in rows]
+    assert sorted(kept) == sorted(planned)
+
+
+@harness
+def test_a_record_keeps_the_score_and_every_evaluation(runner):
+    record = study.record(read_run(folder := runner.train()))
+    scores = [x["d4rl_normalized_score"] for x in metrics(folder) if "eval_return" in x]
+    assert [*map(float, record["scores"].split())] == pytest.approx(scores, abs=0.05)
+    assert float(record["score"]) == pytest.approx(result(folder)["final_score"], abs=0.005)

@@ -1,0 +1,101 @@
+"""tools/rank.py, on policies whose values are known."""
+
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import rank
+import td3_bc
+import torch
+from fake_runs import write_run
+from helpers import ROOT, act, refusal, write_hdf5
+from support import fqe
+from support.policies import Exported
+
+
+def constant_policy(action, size=1):
+    actor = td3_bc.Actor([size, 2, 1]).requires_grad_(False)
+    actor.output.weight.zero_()
+    actor.output.bias.fill_(np.arctanh(action / 10))
+    scalers = (
+        td3_bc.Scaler(torch.zeros(size), torch.ones(size)),
+        td3_bc.Scaler(torch.zeros(1), torch.full((1,), 10.0)),
+    )
+    return td3_bc.export(td3_bc.Policy(scalers[0], actor, scalers[1]), size, "")
+
+
+def test_estimates_are_the_true_values_and_a_policy_off_the_data_comes_last(tmp_path, capsys):
+    """The reward is 100 x the action, which the data draws around 1. The discount is a half."""
+    rng = np.random.default_rng(0)
+    actions = rng.normal(1, 0.5, (4000, 1))
+    arrays = {"observations": rng.normal(size=(4000, 1)), "actions": actions}
+    arrays |= {"rewards": 100 * actions, "terminals": np.zeros(4000)}
+    dataset = write_hdf5(tmp_path / "data.hdf5", arrays | {"timeouts": np.arange(4000) % 50 == 49})
+    (policies := write_run(tmp_path / "runs", 0) / "policies").mkdir()
+    for step, action in (1, 0.5), (2, 1.5), (3, 6):
+        (policies / f"{step}.pt2").write_bytes(constant_policy(action))
+    (policies / "4.pt2").write_bytes(constant_policy(1, size=2))
+    (policies / "5.pt2").write_text("cut")
+
+    words = [tmp_path / "runs", "--dataset", dataset, "--output", tmp_path / "ranking.csv"]
+    rank.main([*map(str, words), "--discount", "0.5", "--updates", "400"])
+    rows = list(csv.DictReader((tmp_path / "ranking.csv").read_text().splitlines()))
+    assert [row["step"] for row in rows] == ["2", "", "1", "3"]
+    assert [float(row["estimate"]) for row in rows[:3]] == pytest.approx([300, 200, 100], abs=15)
+    assert float(rows[3]["estimate"]) > 300
+    expected = np.sqrt(np.square(actions - 1.5).mean()) / np.ptp(actions)
+    assert float(rows[0]["distance"]) == pytest.approx(expected, rel=0.05)
+    printed = capsys.readouterr()
+    assert "leave the data" in printed.out
+    assert "4.pt2: its observation and action sizes" in printed.err and "5.pt2" in printed.err
+
+
+@pytest.mark.parametrize("script", ["moba"], indirect=True)
+def test_a_memory_follows_the_datas_episodes_and_actions(runner, arrays):
+    path = runner.train(policy_lr=0.03) / "policy.pt2"
+    policy, data = Exported(path.read_bytes()), runner.load(arrays)
+    sample = fqe.draw_sample(data, 10**6)
+    then = sample.scale_actions.invert(fqe.policy_actions(policy, sample)[1])
+    memory = torch.zeros(1, policy.memory_size)
+    for row in range(60):
+        hidden = policy.module(data.observations[row, None], memory)[1][:, :-2]
+        memory = torch.cat([hidden, sample.actions[row, None]], dim=1)
+        expected = policy.module(data.next_observations[row, None], memory)[0][0]
+        torch.testing.assert_close(then[row], expected)
+        memory = memory * ~data.ends[row]
+    assert not torch.allclose(then[:60], act(path, data.next_observations[:60]), atol=1e-4)
+
+
+def test_runs_without_policies_or_with_other_columns_are_named(arrays, tmp_path):
+    dataset = write_hdf5(tmp_path / "data.hdf5", arrays | {"metadata/columns": '["a", "b"]'})
+    write_run(tmp_path, 0)
+    write_run(tmp_path, 0, result={"columns": '["b", "a"]'})
+    message = refusal(rank.main, [str(tmp_path), "--dataset", str(dataset)])
+    assert "it has kept no policy" in message and "another order" in message
+
+
+@pytest.mark.slow
+def test_the_manuals_example_ends_with_a_policy_that_beats_the_operator(tmp_path):
+    def run(*command):
+        variables = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+        return subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+
+    (tmp_path / "tools").symlink_to(ROOT / "tools")
+    page = (ROOT / "docs/logs.md").read_text(encoding="utf-8")
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "yaml":
+            (tmp_path / "my_grid.yaml").write_text(code)
+        elif language == "python":
+            printed = run(sys.executable, "-c", code)
+        elif "<run>" in code:
+            best = next(csv.DictReader((tmp_path / "ranking.csv").read_text().splitlines()))
+            run("sh", "-c", code.replace("runs/<run>", best["run"]).replace("<step>", best["step"]))
+        else:
+            run("sh", "-c", code)
+    # At that level the operator sets 0.35, which drains the tank. Above 0.4 fills it.
+    assert json.loads(printed.split()[1]) > 0.45
