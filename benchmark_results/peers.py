@@ -3,7 +3,6 @@ hopper's sizes.
 
     python peers.py DATASET corl CHECKOUT td3_bc|cql
     python peers.py DATASET jax_corl CHECKOUT td3bc|cql
-    python peers.py DATASET d3rlpy td3_bc|cql
     python peers.py DATASET offlinerl_kit CHECKOUT
 
 Use an environment that has the library's packages. d4rl, the simulator and wandb are replaced:
@@ -112,24 +111,6 @@ def jax_corl(data: Arrays, checkout: str, algorithm: str) -> None:
     run_script(Path("script.py"), data, [f"eval_interval={NEVER}", f"max_steps={NEVER}"])
 
 
-def d3rlpy(data: Arrays, algorithm: str) -> None:
-    """`fit`, with CORL's layers and no logging. Its `compile_graph` applies only on a GPU."""
-    import d3rlpy
-
-    encoder = d3rlpy.models.VectorEncoderFactory([256] * (3 if algorithm == "cql" else 2))
-    config = d3rlpy.algos.CQLConfig if algorithm == "cql" else d3rlpy.algos.TD3PlusBCConfig
-    # No Lagrange multiplier, as in CORL.
-    settings = {"alpha_learning_rate": 0.0} if algorithm == "cql" else {}
-    settings |= {"actor_encoder_factory": encoder, "critic_encoder_factory": encoder}
-    columns = (data[key] for key in ("observations", "actions", "rewards", "terminals", "timeouts"))
-    turns = Turns()
-    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
-    learner = config(batch_size=256, **settings).create("cpu:0")
-    learner.fit(
-        d3rlpy.dataset.MDPDataset(*columns), NEVER, NEVER, callback=lambda *args: turns(), **quiet
-    )
-
-
 def offlinerl_kit(data: Arrays, checkout: str) -> None:
     """Its own MOPO script, with a short fit.
 
@@ -205,7 +186,7 @@ def main(dataset: str, library: str, *words: str) -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # XLA heeds no thread count
     os.chdir(tempfile.mkdtemp())
     sys.stdout = sys.stderr
-    {run.__name__: run for run in (corl, jax_corl, d3rlpy, offlinerl_kit)}[library](data, *words)
+    {run.__name__: run for run in (corl, jax_corl, offlinerl_kit)}[library](data, *words)
 
 
 if __name__ == "__main__":

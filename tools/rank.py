@@ -64,7 +64,8 @@ def gather_actions(
     """Those of each policy that fits the data. The others are named."""
     found: dict[tuple[str, int | None], tuple[Tensor, Tensor]] = {}
     sizes = sample.states.shape[1], sample.actions.shape[1]
-    for (folder, step), path in tqdm(paths.items(), "running the policies", leave=False, mininterval=2):
+    bar = tqdm(paths.items(), "running the policies", leave=False, mininterval=2)
+    for (folder, step), path in bar:
         try:
             policy = Exported(path.read_bytes())
             if (own := (policy.observation_size, len(policy.scaler("action")[0]))) != sizes:

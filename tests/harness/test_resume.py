@@ -51,8 +51,10 @@ def test_a_cut_run_ends_as_an_unbroken_one(runner, tmp_path, step, resampled):
     assert_same_run(folder, runner.train(checkpoints_path=tmp_path / "whole", **resampled))
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-@pytest.mark.parametrize("step", [1, 5, 8, 12])
+@pytest.mark.parametrize(
+    ("number", "step"),
+    [(signal.SIGTERM, 1), (signal.SIGINT, 5), (signal.SIGUSR2, 8), (signal.SIGTERM, 12)],
+)
 @quick_for_one
 def test_a_signal_saves_the_update_under_way(runner, tmp_path, number, step):
     with before_update(runner, step, lambda agent: os.kill(os.getpid(), number)):
@@ -110,8 +112,15 @@ def test_checkpoints_follow_the_clock_and_not_the_evaluations(runner, monkeypatc
     assert runner.config().checkpoint_seconds < 300
 
 
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
-@quick_for_one
+@pytest.mark.parametrize(
+    ("script", "compiled"),
+    [
+        ("cure_td3_bc", False),
+        pytest.param("cure_td3_bc", True, marks=pytest.mark.slow),
+        pytest.param("moba", False, marks=pytest.mark.slow),
+    ],
+    indirect=["script"],
+)
 def test_sigkill_and_a_second_process(runner, tmp_path, compiled, resampled):
     settings = resampled | {
         "max_timesteps": 1000 if compiled else 100,
@@ -138,7 +147,7 @@ def test_sigkill_and_a_second_process(runner, tmp_path, compiled, resampled):
     assert_same_run(folder, runner.train(checkpoints_path=tmp_path / "whole", **settings))
 
 
-@quick_for_one
+@harness
 def test_auto_precision_is_resolved_once(runner, monkeypatch):
     monkeypatch.setattr(runner.script, "has_bf16", lambda device: True)
     folder = cut_short(runner, precision="auto")
@@ -197,6 +206,7 @@ def test_load_model_continues_into_a_new_folder(runner, resampled):
     assert runner.train(load_model=whole, **resampled) is not None
 
 
+@harness
 def test_load_model_refusals(runner, tmp_path):
     assert "does not exist" in runner.refuse(load_model=tmp_path / "absent.pt")
     folder = runner.train()

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import having, result, write_hdf5
+from helpers import harness, having, result, write_hdf5
 
 from offline_tasks import download
 from offline_tasks.catalog import TASKS
@@ -137,6 +137,7 @@ def test_the_variable_replaces_both_addresses(server, remote, monkeypatch):
     assert server.requests == [f"/lab/gym_mujoco_v2/{NAME}"]
 
 
+@harness
 def test_a_script_trains_on_the_tasks_own_file(runner, server, remote, body, monkeypatch, capsys):
     task = {
         "env": "hopper-medium-v2",

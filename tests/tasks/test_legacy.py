@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 import pytest
 import toy_tasks
-from helpers import result
+from helpers import harness, result
 
 import offline_tasks
 
@@ -89,6 +89,7 @@ def test_seeds_falls_and_timeouts(old_stack, push, endings):
     assert list(seen) == endings
 
 
+@harness
 def test_a_script_takes_simulator_data_and_score_from_d4rl(old_stack, runner):
     outcome = result(
         runner.train(env="maze2d-umaze-v1", env_package="offline_tasks.legacy", dataset="")
@@ -97,6 +98,7 @@ def test_a_script_takes_simulator_data_and_score_from_d4rl(old_stack, runner):
     assert outcome["dataset_origin"] == "the task's own"
 
 
+@harness
 def test_without_the_old_stack_the_message_says_how_to_install_it(runner, monkeypatch):
     monkeypatch.setitem(sys.modules, "gym", None)
     assert "requirements-legacy.txt" in runner.refuse(

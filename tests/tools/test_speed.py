@@ -9,11 +9,10 @@ import h5py
 import numpy as np
 import pytest
 import speed
-from helpers import MODEL_BASED, ROOT, flags, quick_for_one, refusal
+from helpers import MODEL_BASED, ROOT, flags, harness, refusal
 from support import stopwatch
 from support.shipped import import_script
 
-td3_bc = pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
 PEER = """import sys
 print('{}')
 for rate, _ in zip((9, 1, 2), sys.stdin):
@@ -64,7 +63,7 @@ def test_the_stopwatch_follows_every_script(runner, one_turn):
     assert ("history_seconds" in figures) == (runner.script.ALGORITHM == "moba")
 
 
-@td3_bc
+@harness
 def test_operations_are_those_of_the_layers_and_the_actor_counts_every_second_update(one_turn):
     actor, critic, inner = 3 * 16 + 16 * 16 + 16 * 2, 5 * 16 + 16 * 16 + 16, 16 * 16  # weights
     # The target; forward, and back to weights and inputs.
@@ -73,7 +72,7 @@ def test_operations_are_those_of_the_layers_and_the_actor_counts_every_second_up
     assert one_turn()[0] == 2 * 16 * (critics + policy / 2)
 
 
-@quick_for_one
+@harness
 def test_scripts_and_peers_take_turns_and_leave_nothing_behind(runner, benchmark, tmp_path):
     name = f"{runner.script.ALGORITHM} --n_critics 3"
     rows = benchmark(
@@ -90,7 +89,7 @@ def test_scripts_and_peers_take_turns_and_leave_nothing_behind(runner, benchmark
     assert {path.name for path in tmp_path.iterdir()} == {"speed.csv", "toy.hdf5"}
 
 
-@td3_bc
+@harness
 def test_a_refusal_is_passed_on_and_the_earlier_figures_stay(benchmark, tmp_path):
     (tmp_path / "speed.csv").write_text("earlier")
     assert "n_critics must be at least 1" in refusal(benchmark, "td3_bc --n_critics 0")
@@ -98,7 +97,7 @@ def test_a_refusal_is_passed_on_and_the_earlier_figures_stay(benchmark, tmp_path
     assert (tmp_path / "speed.csv").read_text() == "earlier"
 
 
-@td3_bc
+@harness
 @pytest.mark.parametrize("rows", [7, 1234])
 def test_rows_cuts_or_repeats_the_data(runner, arrays, tmp_path, rows):
     speed.resize(runner.dataset, rows, tmp_path / "resized.hdf5")
