@@ -1038,6 +1038,14 @@ def decode(kind: Any, node: yaml.Node) -> Any:
     raise ValueError(f"must be {wording}, not {text!r}")
 
 
+def print_help() -> None:
+    print(f"usage: {Path(__file__).name} [--config FILE]... [--SETTING VALUE]...\n\n{__doc__}")
+    print("Settings, with their defaults:")
+    for key, default in pyrallis.encode(Config()).items():
+        comment = re.search(rf"\n    {key}: [^#\n]*#?(.*)", SOURCE.decode())
+        print(f"  --{key} {json.dumps(default)}".ljust(36), comment[1] if comment else "")
+
+
 def read_arguments(argv: list[str]) -> list[Layer]:
     """The layers of each config in turn, and last the flags."""
     layers: list[Layer] = []
@@ -1045,9 +1053,8 @@ def read_arguments(argv: list[str]) -> list[Layer]:
     words = iter(argv)
     for word in words:
         if word in ("-h", "--help"):
-            usage = "%(prog)s [--config FILE]... [--SETTING VALUE]..."
-            parser = pyrallis.argparsing.ArgumentParser(Config, usage=usage, description=__doc__)
-            parser.parse_args(["--help"])
+            print_help()
+            sys.exit(0)
         flag, equals, text = word.partition("=")
         text = text if equals else next(words, "--")
         has_value = equals or not text.startswith("--")

@@ -1,5 +1,4 @@
-"""Runs another library's training loop in the turns of `tools/speed.py --peer`, on one core and
-hopper's sizes.
+"""Runs another library's training loop on one core, in the turns of `tools/speed.py --peer`.
 
     python peers.py DATASET corl CHECKOUT td3_bc|cql
     python peers.py DATASET jax_corl CHECKOUT td3bc|cql

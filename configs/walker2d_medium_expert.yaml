@@ -10,3 +10,6 @@ mopo:
   normalize: false
   rollout_length: 1
   penalty_coef: 2.5
+
+moba:
+  normalize: false

@@ -44,10 +44,8 @@ class RemoteFile:
 
     def matches(self, path: Path) -> bool:
         with path.open("rb") as file:
-            return (
-                hashlib.file_digest(file, self.hash_name.replace("-", "").lower()).hexdigest()
-                == self.checksum
-            )
+            digest = hashlib.file_digest(file, self.hash_name.replace("-", "").lower())
+        return digest.hexdigest() == self.checksum
 
     def check_format(self, path: Path) -> None:
         if not h5py.is_hdf5(path):
@@ -64,9 +62,7 @@ class NeoRLFile(RemoteFile):
         return [f"{base.rstrip('/')}/{self.folder}/{self.name}"]
 
     def check_format(self, path: Path) -> None:
-        if not zipfile.is_zipfile(
-            path
-        ):  # an archive's table of contents comes last, so this catches a cut too
+        if not zipfile.is_zipfile(path):  # its table of contents comes last, so a cut fails too
             raise OSError("the answer is not a whole .npz file")
 
 

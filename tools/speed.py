@@ -33,8 +33,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # unless set otherwise; a script has `thr
 
 
 class Peer:
-    """A command that prints a line of JSON when it is ready, and another for each number of seconds
-    that it reads."""
+    """A command that prints a line of JSON when it is ready, and another after each turn."""
 
     def __init__(self, name: str, command: list[str], folder: Path) -> None:
         self.name, self.command, self.folder = name, command, folder

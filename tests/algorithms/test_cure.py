@@ -35,7 +35,7 @@ def numpy_mlp(mlp, x, member=...):
 def numpy_alpha(agent, states, u):
     x = np.column_stack([states, u])
     x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
-    low, high = agent.config.min_alpha, agent.config.max_alpha
+    low, high = float(agent.config.min_alpha), float(agent.config.max_alpha)
     return low + (high - low) / (1 + np.exp(-numpy_mlp(agent.coefficient.mlp, x)[:, 0]))
 
 

@@ -1,5 +1,6 @@
 """The ensemble that MOPO and MOBA fit: what it learns, and how the fit is cached and resumed."""
 
+import importlib
 import os
 import signal
 
@@ -19,7 +20,12 @@ from helpers import (
 from interruptions import Killed, before_call, cut_short, exit_code, kill, wait_for
 from torch.nn import functional as F
 
-pytestmark = model_based
+
+@pytest.fixture
+def script(request):
+    """MOPO, unless a test asks for both: another test keeps MOBA's fit and cache identical."""
+    return importlib.import_module(getattr(request, "param", "mopo"))
+
 
 # (s' - s, r) = [s, a] EFFECT + NOISE x standard normal
 EFFECT = np.float32([[-0.3, 0.2, 1.0], [0.1, -0.4, 0.0], [0.5, -0.5, -1.0]])
@@ -135,6 +141,7 @@ def test_few_rows_in_far_units_are_explained_as_well_as_their_noise_allows(scrip
     np.testing.assert_allclose(fitted(script, arrays).explained(), best, atol=0.12)
 
 
+@model_based
 def test_without_bounds_the_model_learns_where_episodes_end(script):
     arrays = linear_system(3000)
     arrays["terminals"] = arrays["observations"][:, 0] + arrays["actions"][:, 0] > 1
@@ -186,6 +193,7 @@ def test_the_early_stop_restores_each_members_best_and_puts_the_elites_first(scr
 @pytest.mark.parametrize(
     ("members", "given", "elites"), [(7, 0, 5), (50, 0, 35), (1, 0, 1), (7, 7, 7)]
 )
+@model_based
 def test_the_number_of_elites(script, members, given, elites):
     config = script.Config(n_models=members, n_elites=given)
     assert script.Dynamics(2, 1, config, False).n_elites == elites
@@ -201,6 +209,7 @@ def fresh_run(runner, tmp_path, **settings):
     )
 
 
+@model_based
 def test_a_run_that_finds_its_model_ends_as_one_that_fits_it(runner, tmp_path, capsys):
     runner.train(penalty_coef=3, model_seed=0, seed=1, n_elites=1)
     with before_call(runner.script.Fit, "step", 1, kill):
@@ -238,12 +247,7 @@ def test_an_entry_follows_the_values_of_the_settings_and_the_code_of_the_fit(run
     first, faster = entry(), entry(model_lr=0.01)
     runner.edit(("model_lr: float = 1e-3", "model_lr: float = 1e-2"))
     assert (entry(), entry(model_lr=0.001)) == (faster, first)
-    runner.edit(
-        ("# of one pass", ""),
-        ("clamp(max=1)\n        target", "abs()\n        target")
-        if runner.script.ALGORITHM == "mopo"
-        else ("0.05 * (high", "0.06 * (high"),
-    )
+    runner.edit(("# of one pass", ""), ("clamp(max=1)\n        target", "abs()\n        target"))
     assert entry() == faster
     seen = {faster}
     for edit in (
@@ -256,6 +260,7 @@ def test_an_entry_follows_the_values_of_the_settings_and_the_code_of_the_fit(run
         seen.add(entry())
 
 
+@model_based
 def test_a_run_needs_no_cache_once_it_has_a_checkpoint(runner, tmp_path):
     cut_short(runner)
     entries(runner)[0].unlink()
@@ -316,6 +321,7 @@ def test_a_damaged_entry_is_set_aside_and_refitted(runner, tmp_path, capsys, dam
     assert torch.load(entry)["done"]
 
 
+@model_based
 def test_refusals_come_before_the_fit(runner, arrays):
     few = write_hdf5(
         runner.dataset.with_name("few.hdf5"), {key: value[:4] for key, value in arrays.items()}

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from helpers import (
+    SCRIPTS,
     assert_same_run,
     checkpoint,
     everything_on,
@@ -14,6 +15,7 @@ from helpers import (
     having,
     make_agent,
     model_based,
+    quick_for_one,
     random_arrays,
     result,
     untimed_metrics,
@@ -148,16 +150,14 @@ def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layer_norm", [False, True])
-def test_compiled_gradients_are_the_eager_ones_in_bf16_at_full_width(runner, tmp_path, layer_norm):
-    """Small layers get other kernels than these, one of which GCC 12 and 13 get wrong without
-    -fno-dse."""
-    settings = {
-        "precision": "bf16",
-        "hidden_dim": 256,
-        "batch_size": 256,
-        "critic_layer_norm": layer_norm,
-    }
+@pytest.mark.parametrize(
+    ("script", "changes"),
+    [*((name, {}) for name in SCRIPTS), ("td3_bc", {"critic_layer_norm": True})],
+    indirect=["script"],
+)
+def test_compiled_gradients_are_the_eager_ones_in_bf16_at_full_width(runner, tmp_path, changes):
+    """Small layers get other kernels. GCC 12 and 13 get the last case wrong without -fno-dse."""
+    settings = {"precision": "bf16", "hidden_dim": 256, "batch_size": 256} | changes
     settings |= {"max_timesteps": 2} | having(
         runner.script, model_hidden_dim=200, gru_dim=128, context_dim=16
     )
@@ -224,6 +224,7 @@ def test_by_default_only_a_long_run_compiles(runner, compiler_flags, monkeypatch
     assert not compiler_flags(max_timesteps=9)
 
 
+@quick_for_one
 def test_other_numbers_and_another_length_of_data_give_the_same_graph(script, monkeypatch):
     def graph(rows, **settings):
         torch.compiler.reset()

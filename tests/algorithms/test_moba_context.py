@@ -166,7 +166,7 @@ def test_the_stepwise_windowed_and_exported_policies_agree(agent):
     for weights in agent.actor.parameters():
         weights.mul_(3)
     policy, observations = agent.policy(), torch.randn(3, 8, 5)
-    exported = torch.export.load(io.BytesIO(moba.export(policy, 5))).module()
+    exported = torch.export.load(io.BytesIO(moba.export(policy, 5, ""))).module()
     played = []
     for act in policy, exported:
         memory, actions = torch.zeros(3, policy.memory_size), [torch.zeros(3, 2)]

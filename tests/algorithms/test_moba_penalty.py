@@ -97,7 +97,8 @@ def test_the_penaltys_context_changes_epsilon_and_no_action():
 
 
 def test_metrics_by_step_average_the_rollouts_that_got_there():
-    data = sequences() | {"observations": np.zeros((200, 5), np.float32)}
+    data = sequences()
+    data["observations"] /= 100
     agent = make_agent(moba, data, n_elites=2, rollout_length=9, rollout_batch_size=30)
     fixed_model(agent, means=[1, 3, 0])
     fix_output(agent.actor.head.mlp, [0.0] * 4)

@@ -71,7 +71,7 @@ def test_a_signal_saves_the_update_under_way(runner, tmp_path, number, step):
 def test_a_signal_ends_a_compile_at_once_and_saves_no_half_update(
     runner, tmp_path, monkeypatch, call
 ):
-    def compile_whole(update):
+    def compile_whole(update, agent):
         def interrupted(*draws, **options):
             metrics = update(*draws, **options)
             if options["train_actor"] == (call == 2):
@@ -90,7 +90,7 @@ def test_a_signal_ends_a_compile_at_once_and_saves_no_half_update(
 
 @pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
 def test_a_late_compile_saves_the_work_before_it(runner, monkeypatch):
-    def compile_whole(update):
+    def compile_whole(update, agent):
         return lambda *draws, **options: (
             kill(None) if options["cure"] else update(*draws, **options)
         )

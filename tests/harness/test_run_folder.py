@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -78,9 +79,7 @@ def test_the_same_command_prints_a_finished_run(runner, capsys):
     assert runner.train() is None
     runner.script.main(["--config", str(folder / "config.yaml")])
     assert contents(runner.runs) == before
-    about_the_run = "".join(
-        line for line in first.splitlines(True) if not line.startswith(("Model:", "The elites"))
-    )
+    about_the_run = re.sub(r"(?s)Model:.*And of the reward: \S+\n", "", first)
     assert capsys.readouterr().out == 2 * ("This run has finished.\n" + about_the_run)
 
 
@@ -209,7 +208,7 @@ def test_a_policy_with_memory_is_evaluated_and_exported(runner, tmp_path):
                 break
     found = runner.script.evaluate(Counter(), runner.config(n_episodes=27))
     assert found["eval_return"] == pytest.approx(total / 27)
-    (tmp_path / "policy.pt2").write_bytes(runner.script.export(Counter(), 3))
+    (tmp_path / "policy.pt2").write_bytes(runner.script.export(Counter(), 3, ""))
     actions, memory = torch.export.load(tmp_path / "policy.pt2").module()(
         torch.ones(3, 3), torch.eye(3)[:, :1] * 5
     )

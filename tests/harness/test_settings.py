@@ -218,21 +218,21 @@ def test_a_setting_that_a_switch_leaves_idle_is_refused_or_else_overridden(parse
     assert parse(setting, switch) == parse(switch)  # so config.yaml does not record it
 
 
-def test_help_shows_each_settings_comment(script, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "400")
+def test_help_shows_each_settings_comment(script, capsys):
     with pytest.raises(SystemExit) as stop:
         script.parse_config(["-h"])
     shown = capsys.readouterr().out
     lines = re.findall(r"^    \w+: .*", inspect.getsource(script.Config), re.MULTILINE)
     assert stop.value.code == 0
     assert len(lines) == len(dataclasses.fields(script.Config))
-    assert [line for line in lines if line.partition("  # ")[2] + " (default" not in shown] == []
+    assert [line for line in lines if line.partition("  # ")[2] not in shown] == []
+    assert re.search(r"--seed 0 +seeds the weights", shown)
 
 
 @harness
 def test_a_gpu_that_is_not_there(runner):
     device = f"cuda:{torch.cuda.device_count()}" if torch.cuda.is_available() else "cuda"
-    assert f"device {device} is not available" in runner.refuse(device=device)
+    assert f"device {device} is not among" in runner.refuse(device=device)
 
 
 @pytest.mark.parametrize(

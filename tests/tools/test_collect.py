@@ -100,7 +100,7 @@ def test_an_exported_policy(runner, record):
 
 
 def test_memory_is_cleared_for_each_episode(record, tmp_path):
-    (tmp_path / "policy.pt2").write_bytes(td3_bc.export(Counter(), 3))
+    (tmp_path / "policy.pt2").write_bytes(td3_bc.export(Counter(), 3, ""))
     data = record("--policy", tmp_path / "policy.pt2")[0]
     episodes = np.split(data["actions"][:, 0], np.flatnonzero(data["terminals"]) + 1)[:-1]
     assert {tuple(episode[:4]) for episode in episodes} == {(2, 2, 2, 4)}

@@ -168,6 +168,7 @@ def test_cached_models_are_found_again(runner, unpack, capsys):
 
 
 @harness
+@pytest.mark.slow
 def test_a_kill_at_any_write_loses_nothing(runner, unpack, monkeypatch):
     def attempt(writes):
         shutil.rmtree("runs", ignore_errors=True)

@@ -101,8 +101,7 @@ def differing(group: list[Traits]) -> set[str]:
 def method_labels(
     name: str, runs: list[Run], described: list[Traits], notes: list[str]
 ) -> list[str]:
-    """For runs of one name: that name, and each setting that varies on some task, unless it has its
-    usual value."""
+    """The runs' name, with each setting that varies on some task and is not at its usual value."""
     by_task = defaultdict(list)
     for run, found in zip(runs, described, strict=True):
         by_task[task_of(run)].append(found)

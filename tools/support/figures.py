@@ -18,8 +18,7 @@ CONTEXTS = "learned", "noisy", "random"
 def conservatism(
     opened: OpenRun, count: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Observations from the data, with CURE's u at the policy's deterministic action, and its
-    alpha."""
+    """Observations from the data, with CURE's u and alpha at the policy's action."""
     agent, generator = opened.build_agent(opened.data), torch.Generator().manual_seed(seed)
     observations = agent.data.observations[
         torch.randperm(len(agent.data.rewards), generator=generator)[:count]
@@ -35,8 +34,7 @@ def conservatism(
 def penalty_terms(
     opened: OpenRun, count: int, seed: int
 ) -> tuple[dict[str, Any], dict[int, float]]:
-    """The metrics of the same rollouts under each context, and their mean omega by the number of
-    members."""
+    """The same rollouts' metrics under each context, and mean omega by the number of members."""
     script, agent, metrics = opened.script, opened.build_agent(opened.data), {}
     bounds = script.healthy_bounds(agent.config, agent.data)
     agent.history.refresh_if_due(agent, 1)
@@ -53,9 +51,8 @@ def penalty_terms(
         agent.state_scaler.invert(states), agent.action_scaler.invert(actions)
     )
     omega = {}
-    for size in range(
-        1, len(mean) + 1
-    ):  # the best members come first; omega does not depend on the policy's sd
+    # The best members come first, and omega does not depend on the policy's sd.
+    for size in range(1, len(mean) + 1):
         terms = script.adaptive_weight(
             agent.config, torch.zeros_like(actions), mean[:size], log_variance[:size].exp()
         )

@@ -54,9 +54,7 @@ class Exported:
     def __init__(self, content: bytes) -> None:
         import torch  # slow to import, and only this kind of policy needs it
 
-        zipfile.ZipFile(
-            io.BytesIO(content)
-        )  # torch answers a file that is none with a page of logs
+        zipfile.ZipFile(io.BytesIO(content))  # torch would refuse it with a page of logs
         self.program = torch.export.load(io.BytesIO(content))
         self.module = self.program.module()
         observations, *memory = self.program.example_inputs[0]

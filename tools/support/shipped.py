@@ -17,8 +17,7 @@ FOLDERS = {
 
 
 def find(kind: str, name: str, beside: Path = Path()) -> Path:
-    """The user's own file, here or in `beside`; or else a shipped one, as `configs/x.yaml`,
-    `x.yaml` or `x`."""
+    """The user's own file, here or in `beside`, or else a shipped one. `x` means `x.yaml` too."""
     (folder, suffix), path = FOLDERS[kind], Path(name).expanduser()
     for base in Path(), beside, ROOT, ROOT / folder:
         for candidate in base / path, base / f"{path}{suffix}":

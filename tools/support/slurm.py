@@ -33,10 +33,8 @@ def parameters(options: list[str], name: str) -> dict[str, Any]:
         key, equals, value = option.partition("=")
         given[key.replace("-", "_")] = value if equals else True
     own = {key: given.pop(key) for key in ("time", "array_parallelism")}
-    for key, least in (
-        ("time", 3),
-        ("array_parallelism", 1),
-    ):  # a job is told to save 90 seconds before its limit
+    # A job is told to save 90 seconds before its limit.
+    for key, least in ("time", 3), ("array_parallelism", 1):
         if not str(own[key]).isdecimal() or int(own[key]) < least:
             raise ValueError(
                 f"{key} must be a whole number of at least {least}"
@@ -111,9 +109,7 @@ def follow(jobs: list[Job], tally: Tally) -> None:
                 absences[name] += name not in states
                 if status := exit_status(job):
                     tally.ended(active.pop(name), "" if status == "0" else f"exit status {status}")
-                elif (
-                    absences[name] > 4
-                ):  # a network file system can take a minute to show a new file
+                elif absences[name] > 4:  # a network file system can be slow to show a new file
                     output = jobs[0].log.parent / "slurm" / f"{name}_0_log.err"
                     tally.ended(
                         active.pop(name), f"Slurm ended or cancelled job {name} (see {output})"

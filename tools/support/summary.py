@@ -38,9 +38,7 @@ def welch(scores: list[float], baseline: list[float]) -> float | None:
     """The two-sided p-value. There is none without two seeds a side, or without any spread."""
     if min(len(scores), len(baseline)) < 2 or np.ptp(scores) == np.ptp(baseline) == 0:
         return None
-    with warnings.catch_warnings(
-        action="ignore", category=RuntimeWarning
-    ):  # when one side has no spread
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # one side may be flat
         return float(stats.ttest_ind(scores, baseline, equal_var=False).pvalue)
 
 

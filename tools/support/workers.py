@@ -74,8 +74,7 @@ def worker_environments(
 
 
 def start(job: Job, environment: dict[str, str]) -> subprocess.Popen:
-    """In a session of its own, so that Ctrl-C reaches it through the sweep, and spares the compiler
-    under it."""
+    """In a session of its own, so that Ctrl-C goes through the sweep and spares the compiler."""
     with job.log.open("a") as log:
         variables, nothing = os.environ | environment, subprocess.DEVNULL
         return subprocess.Popen(
