@@ -51,7 +51,10 @@ def summary() -> str:
             for x in merits
         ]
         last = {x["run"]: float(x["score"]) for x in sorted(rows, key=lambda x: int(x["step"]))}
-        spread, lost = f"{min(scores):.0f} to {max(scores):.0f}", max(scores) - fmean(last.values())
+        spread, lost = (
+            f"{min(scores):z.0f} to {max(scores):.0f}",
+            max(scores) - fmean(last.values()),
+        )
         lines.append([task, str(len(rows)), spread, *cells, f"{lost:.0f}"])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

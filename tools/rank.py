@@ -28,7 +28,7 @@ from tqdm import tqdm
 THE_DATA = "the data's own policy"
 MOST_ROWS = 200_000  # of the data; fewer where the policies' actions would take over 2 GB
 UNUSUAL = 3.0  # standard deviations of the data's actions in that state
-MOST_UNUSUAL = 0.2  # share of the states, beyond which an estimate is not trusted
+MOST_UNUSUAL = 0.05  # share of the states, beyond which an estimate is not trusted
 
 
 @dataclass
