@@ -22,9 +22,9 @@ MOPO (Yu et al., 2020) and of the context of MAPLE (Chen et al., 2021).
 Departures from the paper: omega is capped at 1, so that lambda = 1 - epsilon omega stays in [0, 1];
 the penalty has a coefficient; updates see windows of a rollout, not all of it; and states, rewards
 and targets are clipped. The paper's formula and its prose read omega in opposite ways, and the
-setting `penalty` offers both. For data in any units, states, rewards and the model's targets are
-standardised, which the benchmarks' configs switch off. Where no bounds say where episodes end, the
-model learns it.
+setting `penalty` offers both. For data in any units, `normalize` standardises states, rewards and
+the model's targets, and keeps one noisy output from spoiling the fit. The benchmarks' configs
+switch it off. Where no bounds say where episodes end, the model learns it.
 """
 
 import ast
@@ -552,6 +552,9 @@ class Fit(nn.Module):
         states, actions, targets, known = self.examples(rows)  # [models, batch, ...]
         mean, log_variance = functional_call(self.model, params, (states, actions))
         errors = (mean - targets).square() * (-log_variance).exp() + log_variance
+        if self.config.normalize:  # beta-NLL, or a reward that jumps would be put down to noise
+            std = (log_variance / 2).exp().detach()
+            errors = errors * std / std.mean()
         bounds = 0.01 * (params["high"] - params["low"]).sum()
         decay = sum(
             rate / 2 * params[f"stack.{layer}.weight"].square().sum()
@@ -577,6 +580,11 @@ class Fit(nn.Module):
         states, actions, targets, known = self.examples(self.holdout)
         return ((self.model(states, actions)[0] - targets).square() * known).mean(1)
 
+    def member_errors(self) -> Tensor:
+        """[models]. In a plain mean, one noisy output would hide that the others still improve."""
+        errors = self.holdout_errors()
+        return (errors + 1e-4).log().mean(1).exp() if self.config.normalize else errors.mean(1)
+
     def explained(self) -> Tensor:
         """The share of each output's variance that the elites explain; NaN for a constant one."""
         _, _, targets, known = self.examples(self.holdout)
@@ -588,7 +596,7 @@ class Fit(nn.Module):
     def end_pass(self) -> bool:
         """Keep the members whose holdout error fell by over 1%, and say whether the fit is over."""
         model = self.model
-        errors = self.holdout_errors().mean(1)
+        errors = self.member_errors()
         require(errors.isfinite().all(), "the model's error is not finite: lower model_lr")
         improved = errors < 0.99 * model.errors
         model.errors[improved] = errors[improved]

@@ -141,6 +141,24 @@ def test_few_rows_in_far_units_are_explained_as_well_as_their_noise_allows(scrip
     np.testing.assert_allclose(fitted(script, arrays).explained(), best, atol=0.12)
 
 
+def test_a_noisy_reward_does_not_end_the_fit_while_the_states_improve(script):
+    fit = make_fit(script, random_arrays(), normalize=True, model_patience=1, model_max_passes=9)
+
+    def end_pass(state_error):
+        fit.holdout_errors = lambda: torch.tensor([[state_error] * 5 + [1.0]] * 3)
+        return fit.end_pass()
+
+    assert [end_pass(error) for error in (2e-3, 1e-3, 5e-4, 5e-4)] == [False, False, False, True]
+
+
+def test_a_reward_that_jumps_is_learned_and_not_put_down_to_noise(script):
+    arrays = linear_system(5000)
+    arrays["next_observations"] = 0.9 * arrays["observations"] + 0.1 * arrays["actions"]
+    arrays["rewards"] = np.float32(arrays["next_observations"].sum(1) > 1)  # at a goal
+    fit = fitted(script, arrays, model_batch_size=256, model_max_passes=12, model_lr=3e-3)
+    assert fit.explained()[-1] > 0.8
+
+
 @model_based
 def test_without_bounds_the_model_learns_where_episodes_end(script):
     arrays = linear_system(3000)

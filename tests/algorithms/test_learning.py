@@ -21,8 +21,8 @@ def test_it_learns_to_balance_the_inverted_pendulum_from_random_play(script, tmp
         settings |= {"alpha": 10} if script.ALGORITHM == "td3_bc" else {}
     elif script.ALGORITHM in MODEL_BASED:
         settings |= {"model_cache": tmp_path, "n_models": 3, "model_hidden_dim": 64}
-        settings |= {"model_max_passes": 15, "rollout_freq": 250, "rollout_batch_size": 1000}
-        settings |= {"rollout_length": 10, "tau": 0.03, "policy_lr": 1e-3}
+        settings |= {"rollout_freq": 250, "rollout_batch_size": 1000, "critic_layer_norm": True}
+        settings |= {"rollout_length": 10, "tau": 0.03, "policy_lr": 1e-3, "max_timesteps": 6000}
         if script.ALGORITHM == "moba":
             settings |= {"gru_dim": 16, "window_length": 4, "batch_size": 64}
     else:
