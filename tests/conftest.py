@@ -36,6 +36,12 @@ def script(request):
 
 
 @pytest.fixture
+def _no_export(monkeypatch):
+    for name in SCRIPTS:
+        monkeypatch.setattr(f"{name}.export", lambda *arguments: b"")
+
+
+@pytest.fixture
 def arrays():
     return toy_tasks.recording()
 

@@ -23,8 +23,7 @@ model_based = pytest.mark.parametrize("script", MODEL_BASED, indirect=True)
 model_free = pytest.mark.parametrize("script", MODEL_FREE, indirect=True)
 # For checks of the harness alone, which a test keeps identical in every script.
 harness = pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
-# For costly checks of the harness, which every script carries: all six run, five of them among the
-# slow tests.
+# For costly checks of every script: all six run, five of them among the slow tests.
 quick_for_one = pytest.mark.parametrize(
     "script",
     [
@@ -33,6 +32,8 @@ quick_for_one = pytest.mark.parametrize(
     ],
     indirect=True,
 )
+# For checks that open no policy's file. Its export is half of a tiny run's time.
+no_export = pytest.mark.usefixtures("_no_export")
 
 
 def tiny(script):

@@ -15,10 +15,13 @@ from helpers import (
     load_layers,
     make_agent,
     metrics,
+    no_export,
     params,
     random_arrays,
 )
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
+
+pytestmark = no_export
 
 both = pytest.mark.parametrize("script", [cql, cure_cql], ids=["cql", "cure_cql"])
 KEYS = "observations", "actions", "rewards", "next_observations", "terminals"

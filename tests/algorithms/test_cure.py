@@ -15,11 +15,14 @@ from helpers import (
     fix_output,
     make_agent,
     metrics,
+    no_export,
     params,
     random_arrays,
     write_hdf5,
 )
 from torch.func import grad
+
+pytestmark = no_export
 
 each_cure_script = pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
 PAPER = {"critic_layer_norm": False, "cure_level": 0}

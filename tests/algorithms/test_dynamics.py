@@ -12,6 +12,7 @@ from helpers import (
     contents,
     make_agent,
     model_based,
+    no_export,
     params,
     random_arrays,
     refusal,
@@ -19,6 +20,8 @@ from helpers import (
 )
 from interruptions import Killed, before_call, cut_short, exit_code, kill, wait_for
 from torch.nn import functional as F
+
+pytestmark = no_export
 
 
 @pytest.fixture
@@ -151,6 +154,7 @@ def test_a_noisy_reward_does_not_end_the_fit_while_the_states_improve(script):
     assert [end_pass(error) for error in (2e-3, 1e-3, 5e-4, 5e-4)] == [False, False, False, True]
 
 
+@pytest.mark.slow
 def test_a_reward_that_jumps_is_learned_and_not_put_down_to_noise(script):
     arrays = linear_system(5000)
     arrays["next_observations"] = 0.9 * arrays["observations"] + 0.1 * arrays["actions"]

@@ -42,6 +42,7 @@ def extras(script):
     return settings
 
 
+@quick_for_one
 def test_the_update_is_one_graph(script, extras):
     eager = make_agent(script, random_arrays(), **extras)
     traced, graphs = copy.deepcopy(eager), []

@@ -19,6 +19,7 @@ from helpers import (
     make_agent,
     metrics,
     model_based,
+    no_export,
     random_arrays,
     roll_out,
 )
@@ -26,7 +27,7 @@ from interruptions import Killed, before_call, exit_code, kill
 
 import offline_tasks  # noqa: F401
 
-pytestmark = model_based
+pytestmark = [model_based, no_export]
 
 
 def at_the_origin(script, **settings):

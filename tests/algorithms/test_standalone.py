@@ -11,7 +11,7 @@ import moba
 import mopo
 import numpy as np
 import pytest
-from helpers import CURE_SCRIPTS, ROOT, SCRIPTS, flags, result, tiny, write_hdf5
+from helpers import CURE_SCRIPTS, ROOT, SCRIPTS, flags, quick_for_one, result, tiny, write_hdf5
 
 
 def source(name):
@@ -75,6 +75,7 @@ def test_a_script_imports_nothing_of_this_project(script):
     }
 
 
+@quick_for_one
 def test_a_renamed_copy_trains_alone_in_an_empty_folder(script, tmp_path):
     shutil.copy(script.__file__, tmp_path / "mine.py")
     rng = np.random.default_rng(0)

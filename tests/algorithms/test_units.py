@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 import torch
-from helpers import act, checkpoint, metrics, model_based, model_free, result, write_hdf5
+from helpers import (
+    act,
+    checkpoint,
+    metrics,
+    model_based,
+    model_free,
+    quick_for_one,
+    result,
+    write_hdf5,
+)
 
 STATES = "observations", "next_observations"
 
@@ -35,6 +44,7 @@ def test_the_penalty_and_the_policy_are_the_same_in_any_units(runner, arrays):
 
 
 @pytest.mark.parametrize("normalize", [True, False])
+@quick_for_one
 def test_a_constant_column_has_no_effect_and_is_named(runner, arrays, capsys, normalize):
     for key in STATES:
         arrays[key][:, 1] = np.where(
@@ -48,6 +58,7 @@ def test_a_constant_column_has_no_effect_and_is_named(runner, arrays, capsys, no
     assert "observations [1] never vary" in capsys.readouterr().err
 
 
+@quick_for_one
 def test_rewards_in_far_units_train_as_rewards_of_size_1(runner, arrays):
     rewards = arrays["rewards"] / np.abs(arrays["rewards"]).mean()
     plain, small, large = (

@@ -12,12 +12,15 @@ from helpers import (
     checkpoint,
     harness,
     metrics,
+    no_export,
     quick_for_one,
     refusal,
     result,
     status,
 )
 from interruptions import before_update, cut_short, exit_code, wait_for
+
+pytestmark = no_export
 
 
 @pytest.fixture

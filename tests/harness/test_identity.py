@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 import report
 import sweep
-from helpers import checkpoint, harness, result, write_hdf5
+from helpers import checkpoint, harness, no_export, result, write_hdf5
 from interruptions import cut_short
 
-pytestmark = harness
+pytestmark = [harness, no_export]
 COMMENTS = (
     ('"""TD3+BC: TD3 with', '# Mine.\n"""My TD3 with'),
     ("\nclass Actor(MLP):", "\n\nclass Actor(\n MLP):"),

@@ -8,11 +8,13 @@ import signal
 import threading
 
 import pytest
-from helpers import assert_same_run, harness, status
+from helpers import assert_same_run, harness, no_export, status
 from interruptions import before_update, cut_short, exit_code
 from support.runs import status_of
 
 from offline_tasks import download, locks
+
+pytestmark = no_export
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from helpers import (
     harness,
     having,
     metrics,
+    no_export,
     quick_for_one,
     refusal,
     result,
@@ -43,6 +44,7 @@ def resampled(script):
 
 @pytest.mark.parametrize("step", [3, 7, 9, 12])
 @quick_for_one
+@no_export
 def test_a_cut_run_ends_as_an_unbroken_one(runner, tmp_path, step, resampled):
     folder = cut_short(runner, step, **resampled)
     with (folder / "metrics.jsonl").open("a") as file:
@@ -56,6 +58,7 @@ def test_a_cut_run_ends_as_an_unbroken_one(runner, tmp_path, step, resampled):
     [(signal.SIGTERM, 1), (signal.SIGINT, 5), (signal.SIGUSR2, 8), (signal.SIGTERM, 12)],
 )
 @quick_for_one
+@no_export
 def test_a_signal_saves_the_update_under_way(runner, tmp_path, number, step):
     with before_update(runner, step, lambda agent: os.kill(os.getpid(), number)):
         assert exit_code(runner) == 128 + number
@@ -102,6 +105,7 @@ def test_a_late_compile_saves_the_work_before_it(runner, monkeypatch):
 
 
 @quick_for_one
+@no_export
 def test_checkpoints_follow_the_clock_and_not_the_evaluations(runner, monkeypatch):
     steps, save = [], runner.script.Run.save
     monkeypatch.setattr(runner.script.Run, "save", lambda run: steps.append(run.step) or save(run))
@@ -148,6 +152,7 @@ def test_sigkill_and_a_second_process(runner, tmp_path, compiled, resampled):
 
 
 @harness
+@no_export
 def test_auto_precision_is_resolved_once(runner, monkeypatch):
     monkeypatch.setattr(runner.script, "has_bf16", lambda device: True)
     folder = cut_short(runner, precision="auto")
@@ -159,6 +164,7 @@ def test_auto_precision_is_resolved_once(runner, monkeypatch):
 
 
 @harness
+@no_export
 def test_load_model_cannot_change_what_is_in_the_weights(runner):
     assert "trained with normalize true" in runner.refuse(
         load_model=runner.train(), normalize=False
@@ -171,6 +177,7 @@ def test_load_model_cannot_change_what_is_in_the_weights(runner):
     [("mopo", "model_lr", 0.5), ("moba", "model_max_passes", 1), ("cql", "orthogonal_init", False)],
     indirect=["script"],
 )
+@no_export
 def test_load_model_cannot_change_how_the_weights_began(runner, key, value):
     assert f"trained with {key}" in runner.refuse(load_model=runner.train(), **{key: value})
 
@@ -190,6 +197,7 @@ def test_load_model_on_other_data(runner, arrays):
     assert "ignores observations [1]" in runner.refuse(load_model=flat, **data(0))
 
 
+@no_export
 def test_load_model_continues_into_a_new_folder(runner, resampled):
     resampled |= having(runner.script, policy_lr_decay=False)
     half = runner.train(**resampled)
@@ -269,6 +277,7 @@ def test_no_code_runs_from_a_checkpoint(runner, tmp_path, save):
     assert not (tmp_path / "made").exists()
 
 
+@no_export
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(runner):
     spoil = before_update(runner, 7, lambda agent: agent.data.rewards.fill_(float("nan")))
     with saving_every_fourth_update(runner), spoil:

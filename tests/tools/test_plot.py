@@ -5,7 +5,7 @@ import plot
 import pytest
 import torch
 from fake_runs import cut, write_run, write_seeds
-from helpers import CURE_SCRIPTS, checkpoint, contents, refusal, write_hdf5
+from helpers import CURE_SCRIPTS, checkpoint, contents, no_export, refusal, write_hdf5
 from interruptions import cut_short
 from PIL import Image
 from support import figures
@@ -13,6 +13,8 @@ from support.comparison import compare
 from support.curves import Look, curves
 from support.opened import OpenRun
 from support.runs import read_runs
+
+pytestmark = no_export
 
 cure = pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
 moba = pytest.mark.parametrize("script", ["moba"], indirect=True)

@@ -24,6 +24,7 @@ from helpers import (
     harness,
     metrics,
     model_based,
+    no_export,
     result,
     write_hdf5,
 )
@@ -79,6 +80,7 @@ def test_the_script_names_the_tool_and_then_resumes_from_the_same_weights(runner
     assert [entry["after_step"] for entry in result(folder)["code"]] == [0, 4]
 
 
+@no_export
 def test_the_same_command_resumes_a_run_of_todays_format(runner, unpack):
     """A new setting or default changes a run's identity, and then the tool has to record that."""
     folder = unpack(runner.script.ALGORITHM, version="format2")
@@ -151,6 +153,7 @@ def test_a_running_run_and_a_copys_run_are_left_alone(runner, unpack):
 
 
 @model_based
+@no_export
 def test_cached_models_are_found_again(runner, unpack, capsys):
     cache = shutil.copytree(STORED / "format1/models", runner.settings["model_cache"])
     (fitted,) = (entry["state"] for entry in map(load, cache.iterdir()) if entry["done"])
