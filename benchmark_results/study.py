@@ -3,7 +3,7 @@
     python benchmark_results/study.py default runs/default   # adds these runs to default.csv
     python benchmark_results/study.py default                # from default.csv alone
 
-A row replaces an earlier one of the same data, arm, precision, length and seed.
+A row replaces an earlier one of the same data, arm, precision and seed.
 """
 
 import csv
@@ -20,8 +20,13 @@ from support.curves import STYLE
 from support.runs import Run, read_runs
 
 HERE = Path(__file__).resolve().parent
-KEY = "data", "arm", "precision", "updates", "seed"
+KEY = "data", "arm", "precision", "seed"
 Record = dict[str, str]
+
+
+def objection(run: Run) -> str:
+    scored = any("d4rl_normalized_score" in line for line in run.metrics())
+    return "" if scored else "it has no score yet"
 
 
 def record(run: Run) -> Record:
@@ -109,7 +114,9 @@ def draw(study: str) -> Figure:
 if __name__ == "__main__":
     study, *folders = sys.argv[1:]
     if folders:
-        add_records(study, [record(run) for run in read_runs(list(map(Path, folders)))[0]])
+        runs, left_out = read_runs(list(map(Path, folders)), objection)
+        sys.stderr.writelines(f"Left out: {folder}: {why}\n" for folder, why in left_out.items())
+        add_records(study, [record(run) for run in runs])
     print(summary(study))
     with mpl.rc_context(STYLE):
         draw(study).savefig(HERE / f"figures/{study}.png")

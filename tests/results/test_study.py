@@ -38,3 +38,11 @@ def test_a_record_keeps_the_score_and_every_evaluation(runner):
     scores = [x["d4rl_normalized_score"] for x in metrics(folder) if "eval_return" in x]
     assert [*map(float, record["scores"].split())] == pytest.approx(scores, abs=0.05)
     assert float(record["score"]) == pytest.approx(result(folder)["final_score"], abs=0.005)
+
+
+def test_a_run_that_went_on_replaces_its_earlier_record(tmp_path, monkeypatch):
+    later = study.read_records("default")[0]
+    monkeypatch.setattr(study, "HERE", tmp_path)
+    study.add_records("trial", [later | {"updates": "5000", "status": "running"}])
+    study.add_records("trial", [later])
+    assert study.read_records("trial") == [later]
