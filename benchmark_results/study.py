@@ -77,7 +77,7 @@ def summary(study: str) -> str:
 
     def cell(rows: list[Record]) -> str:
         scores = [float(row["score"]) for row in rows]
-        text = f"{fmean(scores):.0f}" if scores else ""
+        text = f"{fmean(scores):z.0f}" if scores else ""
         text += f" ± {stdev(scores):.0f}" if len(scores) > 1 else ""
         return text + ", diverged" * any(row["status"] == "diverged" for row in rows)
 

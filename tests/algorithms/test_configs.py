@@ -217,8 +217,10 @@ def test_resolved_model_based_settings(script, task):
 def test_the_laptop_preset_shrinks_any_task_and_keeps_its_penalty(script, task):
     full, small = without_and_with(script, task, "laptop")
     changed = {key for key in full if small[key] != full[key]}
-    assert all(small[key] < full[key] for key in changed)
-    assert "n_models" in changed
+    assert all(small[key] < full[key] for key in changed - {"rollout_batch_size"})
+    steps = [x["rollout_batch_size"] * x["rollout_length"] for x in (small, full)]
+    assert steps[0] <= steps[1]
+    assert "max_timesteps" in changed
     assert "penalty_coef" not in changed
 
 

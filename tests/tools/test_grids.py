@@ -86,7 +86,7 @@ settings:
         0.2,
     )
     assert (config.healthy_low, config.healthy_high) == ([-float("inf"), 0], [1, 2])
-    assert (config.penalty_coef, config.n_models) == (5, 5)
+    assert (config.penalty_coef, config.model_max_passes) == (5, 45)
 
 
 def test_env_kwargs_are_one_value_and_a_list_of_them_multiplies(grid):
