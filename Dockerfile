@@ -23,13 +23,12 @@ RUN python3 -m venv /opt/venv \
     fi \
     && grep -v '^-e' requirements.txt > /opt/venv/pinned.txt \
     && pip install --no-cache-dir -r /opt/venv/pinned.txt
+RUN python -c "import torch; assert torch.version.cuda, 'this PyTorch has no CUDA'"
 
 COPY . .
 RUN pip install --no-cache-dir --no-deps -e . \
     && chmod -R a+rX /app \
     && install -d -m 1777 /app/data /app/models /app/runs /cache
-
-RUN python -c "import torch; assert torch.version.cuda, 'this PyTorch has no CUDA'"
 
 # All that a run writes goes to the volumes. USER stands in for the name that a `--user` number does not have.
 # CC and CXX keep out the host's, which Apptainer would pass in.

@@ -24,14 +24,17 @@ KEY = "data", "arm", "precision", "seed"
 Record = dict[str, str]
 
 
+def scored_lines(run: Run) -> list[dict]:
+    return [line for line in run.metrics() if "d4rl_normalized_score" in line]
+
+
 def objection(run: Run) -> str:
-    scored = any("d4rl_normalized_score" in line for line in run.metrics())
-    return "" if scored else "it has no score yet"
+    return "" if scored_lines(run) else "it has no score yet"
 
 
 def record(run: Run) -> Record:
     """`scores` holds every evaluation, and they are evenly spaced."""
-    evaluations = [line for line in run.metrics() if "d4rl_normalized_score" in line]
+    evaluations = scored_lines(run)
     scores = [line["d4rl_normalized_score"] for line in evaluations]
     return {
         "data": Path(run.settings["dataset"]).stem,

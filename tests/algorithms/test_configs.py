@@ -221,6 +221,7 @@ def test_the_laptop_preset_shrinks_any_task_and_keeps_its_penalty(script, task):
     steps = [x["rollout_batch_size"] * x["rollout_length"] for x in (small, full)]
     assert steps[0] <= steps[1]
     assert "max_timesteps" in changed
+    assert ("n_models" in changed) == (script.ALGORITHM == "moba")
     assert "penalty_coef" not in changed
 
 
