@@ -669,15 +669,21 @@ class History(nn.Module):
         if offset == 0:  # otherwise the run has just resumed, and the stored weights hold
             for gru, network in zip(self.grus, (agent.actor, agent.critics), strict=True):
                 gru.load_state_dict(network.gru.state_dict())
-        for rows in self.ends.roll(1).nonzero()[:, 0].split(10_000):  # episodes, side by side
+        self.hidden.zero_()
+        starts = self.ends.roll(1).nonzero()[:, 0]
+        lengths, order = starts.diff(append=starts.new_tensor([len(self.ends)])).sort(stable=True)
+        for rows, left in zip(
+            starts[order].split(10_000), lengths.cpu().split(10_000), strict=True
+        ):
             hidden = self.hidden.new_zeros(len(rows), *self.hidden.shape[1:])
-            while len(rows):
-                stored = rows % self.stride == 0
-                self.hidden[rows[stored] // self.stride] = hidden[stored]
+            for t in range(left[-1]):  # episodes side by side, and no step waits for the device
+                running = int((left > t).sum())  # the longest come last
+                rows, hidden = rows[-running:], hidden[-running:]
+                stored = (rows % self.stride == 0)[:, None, None]
+                self.hidden.index_add_(0, rows // self.stride, hidden * stored)
                 states = agent.state_scaler(agent.data.observations[rows])
                 hidden = advance(self.grus, hidden, states, agent.previous_actions(rows))
-                goes_on = ~self.ends[rows]
-                rows, hidden = rows[goes_on] + 1, hidden[goes_on]
+                rows = rows + 1
 
 
 def advance(grus: Iterable[Any], hidden: Tensor, states: Tensor, previous: Tensor) -> Tensor:
@@ -988,14 +994,14 @@ class Rollouts:
         states[:, 0], actions[:, 0] = self.states, self.actions
         for t in range(self.config.rollout_length):
             if t % size == 0:
+                if not self.alive.any():  # once a window, since it waits for the device
+                    break
                 hidden[:, t // size] = self.hidden
             results = step()
             columns = columns or {key: room_for(value, length) for key, value in results.items()}
             for key, value in results.items():
                 columns[key][:, t] = value
             states[:, t + 1], actions[:, t + 1] = self.states, self.actions
-            if not self.alive.any():
-                break
         valid = columns["valid"]  # [rollouts, steps]
         require(valid.any(), "no prediction is finite: the policy or the model has diverged")
 
