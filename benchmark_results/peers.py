@@ -5,7 +5,7 @@
     python peers.py DATASET offlinerl_kit CHECKOUT
 
 Use an environment that has the library's packages. d4rl, the simulator and wandb are replaced:
-nothing is evaluated.
+nothing is evaluated. With DEVICE=cuda in the environment, it runs on the GPU instead.
 """
 
 import json
@@ -24,6 +24,7 @@ import h5py
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+DEVICE = os.environ.get("DEVICE", "cpu")
 NEVER = 10**9  # updates
 WARM_UP = 32  # updates; JAX compiles again at its second call
 
@@ -31,8 +32,13 @@ WARM_UP = 32  # updates; JAX compiles again at its second call
 class Turns:
     """The library's loop calls this after its updates. It returns only while a turn lasts."""
 
-    def __init__(self, others: Callable[[float], dict[str, float]] = lambda seconds: {}) -> None:
-        self.others, self.seconds, self.start, self.updates = others, 0.0, 0.0, 0
+    def __init__(
+        self,
+        others: Callable[[float], dict[str, float]] = lambda seconds: {},
+        wait: Callable[[], None] = lambda: None,  # for updates that a GPU has yet to make
+    ) -> None:
+        self.others, self.wait = others, wait
+        self.seconds, self.start, self.updates = 0.0, 0.0, 0
 
     def __call__(self, updates: int = 1) -> None:
         self.updates += updates
@@ -41,13 +47,15 @@ class Turns:
             return
         if not self.seconds and self.updates < WARM_UP:
             return
+        self.wait()
+        elapsed = time.perf_counter() - self.start
         figures = (
             {"updates_per_second": self.updates / elapsed} | self.others(self.seconds)
             if self.seconds
             else {}
         )
         print(json.dumps(figures), file=sys.__stdout__, flush=True)
-        seconds = sys.stdin.readline() or sys.exit()
+        seconds = sys.stdin.readline() or os._exit(0)  # from any thread
         self.seconds, self.start, self.updates = float(seconds), time.perf_counter(), 0
 
 
@@ -70,7 +78,7 @@ def corl(data: Arrays, checkout: str, algorithm: str) -> None:
     turns, config = Turns(), Path(checkout, "configs/offline", algorithm, "hopper/medium_v2.yaml")
     flags = [
         f"--config={config}",
-        "--device=cpu",
+        f"--device={DEVICE}",
         f"--eval_freq={NEVER}",
         f"--buffer_size={len(data['rewards'])}",
     ]
@@ -175,14 +183,16 @@ def offlinerl_kit(data: Arrays, checkout: str) -> None:
         f"--rollout-freq={NEVER}",
         f"--step-per-epoch={NEVER}",
     ]
-    run_script(Path(checkout, "run_example/run_mopo.py"), data, [*flags, "--device=cpu"])
+    run_script(Path(checkout, "run_example/run_mopo.py"), data, [*flags, f"--device={DEVICE}"])
 
 
 def main(dataset: str, library: str, *words: str) -> None:
     with h5py.File(dataset) as file:
         data = {key: file[key][:] for key in file if key != "metadata"}
     words = tuple(str(Path(word).resolve()) if Path(word).is_dir() else word for word in words)
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # XLA heeds no thread count
+    if DEVICE == "cpu":
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # XLA heeds no thread count
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the others need the GPU's memory too
     os.chdir(tempfile.mkdtemp())
     sys.stdout = sys.stderr
     {run.__name__: run for run in (corl, jax_corl, offlinerl_kit)}[library](data, *words)

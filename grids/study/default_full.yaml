@@ -12,6 +12,7 @@ seeds: [1, 2, 3]
 settings:
   checkpoints_path: runs/default_full
   max_timesteps: 200_000
+  n_episodes: 5
 blocks:
   - scripts: [td3_bc, cure_td3_bc]
   - settings: {name: constant, cure_constant_alpha: 2.3}  # the default's mean alpha on seed 0

@@ -1,0 +1,67 @@
+"""Runs that share a process end as they would alone."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import ROOT, checkpoint, flags, having, metrics, write_hdf5
+
+pytestmark = pytest.mark.slow
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=[needs_gpu, pytest.mark.gpu])]
+
+
+def together(mode, runner, runs):
+    lines = [["python", runner.script.__file__, *flags(runner.settings | run)] for run in runs]
+    return subprocess.run(
+        [sys.executable, ROOT / "benchmark_results/together.py", mode],
+        input="\n".join(map(shlex.join, lines)),
+        cwd=ROOT / "tests",
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("mode", "script"),
+    [("streams", "moba"), ("batched", "cure_td3_bc")],
+    indirect=["script"],
+)
+def test_each_run_ends_as_it_would_alone(runner, arrays, tmp_path, mode, device):
+    length = 1250 if mode == "batched" else 60
+    runner.settings |= {"device": device, "eval_freq": 250, "log_freq": 250, "keep_policies": 1}
+    runner.settings |= having(runner.script, bootstrap_resample_freq=250)
+    runner.settings |= {"qf_lr": 1e-5, "policy_lr": 1e-5}  # so that rounding errors stay small
+    shorter = write_hdf5(tmp_path / "shorter.hdf5", {key: x[:-50] for key, x in arrays.items()})
+    runs = [
+        {"seed": 1, "max_timesteps": length, "dataset": shorter},
+        {"seed": 2, "max_timesteps": length * 4 // 5, "discount": 0.5},
+    ]
+    shared = [run | {"checkpoints_path": tmp_path / f"shared{run['seed']}"} for run in runs]
+    shared = [run | having(runner.script, model_cache=tmp_path / "shared") for run in shared]
+    done = together(mode, runner, shared)
+    assert done.returncode == 0, done.stderr
+    for run in runs:
+        alone = runner.train(**run)
+        (folder,) = (tmp_path / f"shared{run['seed']}").iterdir()
+        assert folder.name == alone.name
+        ours, theirs = checkpoint(folder), checkpoint(alone)
+        assert ours["rng"][device].equal(theirs["rng"][device])
+        torch.testing.assert_close(ours["agent"], theirs["agent"], atol=1e-4, rtol=1e-2)
+        for key in "q_mean", "eval_return":
+            assert metrics(folder)[-1][key] == pytest.approx(metrics(alone)[-1][key], rel=1e-3)
+
+
+@pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
+def test_a_run_that_the_batch_would_change_is_refused(runner):
+    settings = {"max_timesteps": 250, "eval_freq": 250, "log_freq": 250, "keep_policies": 0}
+    changes = [{}, {"cure_quantile": 0.5}, {"cure_level": 0}, {"log_freq": 100, "seed": 1}]
+    done = together("batched", runner, [settings | change for change in changes])
+    assert "must not differ in cure_quantile" in done.stderr
+    assert "must not differ in cure_level" in done.stderr
+    assert "log_freq must be a multiple of 250" in done.stderr
+    assert "3 of 4 runs failed" in done.stderr
