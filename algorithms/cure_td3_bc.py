@@ -123,7 +123,7 @@ class Config:
     bootstrap_resample_freq: int = 5000  # updates between redraws of the resamples
 
     use_cure: bool = True  # false keeps TD3+BC's actor loss
-    cure_level: float = 3.0  # cloning weight for each unit of alpha and of mean u; 0 is Eq. 4's
+    cure_level: float = 1.5  # cloning weight for each unit of alpha and of mean u; 0 is Eq. 4's
     min_alpha: float = 0.1  # the coefficient's lower bound, and the share kept of TD3+BC's weight
     max_alpha: float = 5.0  # the coefficient's upper bound
     cure_alpha_lr: float = 5e-5  # the coefficient network's learning rate
