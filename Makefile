@@ -42,7 +42,7 @@ test-all: test test-slow test-wheel test-image lint-docker
 # The CUDA checks, then the timings. Its compiles run side by side, and want 16 cores.
 gpu: install
 	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'error: PyTorch sees no GPU')"
-	TORCHINDUCTOR_COMPILE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 12 -m gpu tests/algorithms/test_fast_path.py
+	TORCHINDUCTOR_COMPILE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 12 -m gpu tests/algorithms/test_fast_path.py tests/results/test_together.py
 	$(BIN)/python tools/collect.py --env hopper-medium-v2 --steps 10000 --output data/speed.hdf5 --overwrite
 	TORCHINDUCTOR_COMPILE_THREADS=3 $(BIN)/python tools/speed.py td3_bc cure_td3_bc cql cure_cql mopo moba \
 		--config configs/hopper_medium.yaml --device cuda --dataset data/speed.hdf5 --rows 1e6 \

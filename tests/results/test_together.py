@@ -6,7 +6,9 @@ import sys
 
 import pytest
 import torch
+from batched import TURN
 from helpers import ROOT, checkpoint, flags, having, metrics, write_hdf5
+from together import STREAM_TURN
 
 pytestmark = pytest.mark.slow
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -32,14 +34,15 @@ def together(mode, runner, runs):
     indirect=["script"],
 )
 def test_each_run_ends_as_it_would_alone(runner, arrays, tmp_path, mode, device):
-    length = 1250 if mode == "batched" else 60
-    runner.settings |= {"device": device, "eval_freq": 250, "log_freq": 250, "keep_policies": 1}
+    turn = TURN if mode == "batched" else STREAM_TURN
+    turns = 5 if device == "cuda" else 2  # a CUDA graph is recorded at its fourth call
+    runner.settings |= {"device": device, "eval_freq": 250, "log_freq": 250}
     runner.settings |= having(runner.script, bootstrap_resample_freq=250)
     runner.settings |= {"qf_lr": 1e-5, "policy_lr": 1e-5}  # so that rounding errors stay small
     shorter = write_hdf5(tmp_path / "shorter.hdf5", {key: x[:-50] for key, x in arrays.items()})
     runs = [
-        {"seed": 1, "max_timesteps": length, "dataset": shorter},
-        {"seed": 2, "max_timesteps": length * 4 // 5, "discount": 0.5},
+        {"seed": 1, "max_timesteps": turns * turn, "dataset": shorter},
+        {"seed": 2, "max_timesteps": (turns - 1) * turn, "discount": 0.5},
     ]
     shared = [run | {"checkpoints_path": tmp_path / f"shared{run['seed']}"} for run in runs]
     shared = [run | having(runner.script, model_cache=tmp_path / "shared") for run in shared]
@@ -58,7 +61,7 @@ def test_each_run_ends_as_it_would_alone(runner, arrays, tmp_path, mode, device)
 
 @pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
 def test_a_run_that_the_batch_would_change_is_refused(runner):
-    settings = {"max_timesteps": 250, "eval_freq": 250, "log_freq": 250, "keep_policies": 0}
+    settings = {"max_timesteps": 250, "eval_freq": 250, "log_freq": 250}
     changes = [{}, {"cure_quantile": 0.5}, {"cure_level": 0}, {"log_freq": 100, "seed": 1}]
     done = together("batched", runner, [settings | change for change in changes])
     assert "must not differ in cure_quantile" in done.stderr

@@ -22,6 +22,7 @@ from helpers import (
     checkpoint,
     contents,
     harness,
+    having,
     metrics,
     model_based,
     no_export,
@@ -82,9 +83,10 @@ def test_the_script_names_the_tool_and_then_resumes_from_the_same_weights(runner
 
 @no_export
 def test_the_same_command_resumes_a_run_of_todays_format(runner, unpack):
-    """A new setting or default changes a run's identity, and then the tool has to record that."""
+    """A new setting changes a run's identity, and then the tool has to record that."""
     folder = unpack(runner.script.ALGORITHM, version="format2")
-    assert runner.train(existing="resume") is None
+    as_stored = having(runner.script, cure_level=3)  # which is not the default
+    assert runner.train(existing="resume", **as_stored) is None
     assert [row["step"] for row in metrics(folder) if "eval_return" in row] == [4, 8, 12]
 
 
