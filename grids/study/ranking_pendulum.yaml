@@ -17,3 +17,4 @@ blocks:
   - scripts: [td3_bc]
     settings: {alpha: [2.5, 100]}
   - scripts: [cure_td3_bc]
+    settings: {cure_level: 3}
