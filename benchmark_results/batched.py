@@ -79,7 +79,8 @@ class BatchedUpdate:
         require, config = self.script.require, run.config
         require(not hasattr(run.agent, "model"), "only model-free scripts can be batched")
         periods = {key: x for key, x in vars(config).items() if key.endswith("_freq")}
-        periods |= {"policy_freq": TURN, "max_timesteps": config.max_timesteps, "step": run.step}
+        periods.pop("policy_freq", None)  # which sets an update's options, and reads nothing
+        periods |= {"max_timesteps": config.max_timesteps, "step": run.step}
         periods["max_timesteps / keep_policies"] = config.max_timesteps / (
             config.keep_policies or 1
         )

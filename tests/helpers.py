@@ -34,6 +34,7 @@ quick_for_one = pytest.mark.parametrize(
 )
 # For checks that open no policy's file. Its export is half of a tiny run's time.
 no_export = pytest.mark.usefixtures("_no_export")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def tiny(script):

@@ -15,6 +15,7 @@ from helpers import (
     having,
     make_agent,
     model_based,
+    needs_gpu,
     quick_for_one,
     random_arrays,
     result,
@@ -22,8 +23,6 @@ from helpers import (
 )
 from torch._dynamo.utils import counters
 from torch._inductor import cpp_builder
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 @pytest.fixture(autouse=True)

@@ -7,11 +7,10 @@ import sys
 import pytest
 import torch
 from batched import TURN
-from helpers import ROOT, checkpoint, flags, having, metrics, write_hdf5
+from helpers import ROOT, checkpoint, flags, having, metrics, needs_gpu, write_hdf5
 from together import STREAM_TURN
 
 pytestmark = pytest.mark.slow
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=[needs_gpu, pytest.mark.gpu])]
 
 
