@@ -52,6 +52,7 @@ import time
 import traceback
 import uuid
 import zipfile
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -71,6 +72,7 @@ import yaml
 from torch import Tensor, nn
 from torch.func import functional_call, grad, stack_module_state
 from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 # Read as far as `train`. The harness after it loads the data and keeps the run folder.
@@ -228,8 +230,8 @@ class MLP(nn.Module):
         x = torch.cat(inputs, dim=-1)
         for layer, norm in zip(self.hidden, self.norms, strict=True):
             weight, bias = layer.parameters()
-            x = F.linear(x.to(self.dtype), weight.to(self.dtype), bias.to(self.dtype))
-            x = self.activation(norm(x.float()))
+            x = x.to(self.dtype) @ weight.T.to(self.dtype)  # a stack's weight.T is contiguous
+            x = self.activation(norm(x.float() + bias))
         return self.output(x)
 
 
@@ -1655,20 +1657,81 @@ def compile_whole(function: Callable[..., Metrics], agent: Agent) -> Callable[..
     if not (shutil.which(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()):
         say(f"note: no C++ compiler ({compiler}) or no Python.h, so training runs uncompiled")
         return function
-    # Without -fno-dse, GCC 12 and 13 get a bf16 transpose wrong. The name of the processor's
-    # features keeps unlike nodes apart in a shared cache. Both ride on another flag.
+    # These ride on another flag. -O2 -g0 builds twice as fast as PyTorch's choice, and runs no
+    # slower. Without -fno-dse, GCC 12 and 13 get a bf16 transpose wrong. The name of the
+    # processor's features keeps unlike nodes apart in a shared cache.
     gcc = importlib.import_module("torch._inductor.cpp_builder").is_gcc()
     features = [name for name, has in torch.cpu.get_capabilities().items() if has is True]
-    flags = f"off {'-fno-dse ' * gcc}-DCPU_{digest(sorted(features))[:8]}"
+    flags = f"off -O2 -g0 {'-fno-dse ' * gcc}-DCPU_{digest(sorted(features))[:8]}"
     options: Any = {"cpp.enable_floating_point_contract_flag": flags, "size_asserts": False}
     if agent.device.type == "cpu":  # one C++ file calls all the kernels, with no trial builds
         options |= {"cpp_wrapper": True, "cpp.vec_isa_ok": True}
+        options["cpp_cache_precompile_headers"] = False  # which only many files would repay
     torch._dynamo.config.force_nn_module_property_static_shapes = False  # so that the marks count
     torch._dynamo.config.force_parameter_static_shapes = False
     for tensor in filter(torch.is_tensor, [*vars(agent.data).values(), *agent.buffers()]):
         if len(agent.data.rewards) in tensor.shape:
             torch._dynamo.maybe_mark_dynamic(tensor, tensor.shape.index(len(agent.data.rewards)))
-    return torch.compile(function, fullgraph=True, dynamic=False, options=options)
+    compiled = torch.compile(
+        function, fullgraph=True, dynamic=False, backend=inductor, options=options
+    )
+    return replayed(compiled)
+
+
+class GraphCall(NamedTuple):
+    graph: Callable[..., Any]
+    inputs: tuple[Any, ...]  # the draws, and every tensor of the agent that the graph reads
+    outputs: Any
+
+
+LAST_CALL: deque[GraphCall] = deque(maxlen=1)
+
+
+def inductor(traced: Any, example: list[Any], options: dict[str, Any]) -> Callable[..., Any]:
+    """PyTorch's usual compiler. Its graphs here also note their call, for `replayed`."""
+    graph: Any = torch._inductor.compile(traced, example, options)
+
+    def noted(*inputs: Any) -> Any:
+        outputs = graph(*inputs)
+        LAST_CALL.append(GraphCall(graph, inputs, outputs))
+        return outputs
+
+    return noted
+
+
+def substitute(items: Iterable[Any], old: Iterable[Any], new: Iterable[Any]) -> list[Any]:
+    """`items`, with each that is one of `old` replaced by its match in `new`."""
+    matches = dict(zip(map(id, old), new, strict=True))
+    return [matches.get(id(item), item) for item in items]
+
+
+def replayed(compiled: Callable[..., Metrics]) -> Callable[..., Metrics]:
+    """Most calls go straight to the graph, since PyTorch's checks take an eighth of an update."""
+    firsts: dict[tuple, tuple[GraphCall, list[Any], Metrics]] = {}
+    calls = Counter[tuple]()
+
+    def call(*arguments: Any, **options: Any) -> Metrics:
+        draws = tree_leaves(arguments)
+        form = *options.items(), *(getattr(draw, "shape", draw) for draw in draws)
+        calls[form] += 1
+        if form not in firsts:
+            metrics = compiled(*arguments, **options)
+            firsts[form] = LAST_CALL.pop(), draws, metrics
+            return dict(metrics)
+        first, first_draws, first_metrics = firsts[form]
+        inputs = substitute(first.inputs, first_draws, draws)
+        if calls[form] % 100 != 2:
+            old, new = [*first.outputs, *first_draws], [*first.graph(*inputs), *draws]
+            values = substitute(first_metrics.values(), old, new)
+            return dict(zip(first_metrics, values, strict=True))
+        metrics = compiled(*arguments, **options)
+        graph, read, _ = LAST_CALL.pop()
+        same = all(a is b for a, b in zip(inputs, read, strict=False) if torch.is_tensor(a))
+        remedy = "Keep it in a tensor and change that in place, or make it a keyword option"
+        require(same and graph is first.graph, f"a value in the compiled update changed. {remedy}")
+        return metrics
+
+    return call
 
 
 def cuda_graph(step: Callable[[], Metrics]) -> Iterator[Metrics]:

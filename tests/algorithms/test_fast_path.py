@@ -185,6 +185,7 @@ def compiler_flags(runner, monkeypatch):
 
     flags = []
     monkeypatch.setattr(torch, "compile", compile_by_noting_the_flags)
+    monkeypatch.setattr(runner.script, "replayed", lambda compiled: compiled)
     return train
 
 
@@ -232,14 +233,14 @@ def test_other_numbers_and_another_length_of_data_give_the_same_graph(script, mo
         script.compile_whole(agent.update, agent)(*agent.draw(), **everything_on(agent))
         return graphs.pop()
 
-    def note(module, inputs):
+    def note(module, inputs, options):
         nodes = module.graph.find_nodes(op="placeholder")
         shapes = [str(getattr(node.meta["example_value"], "shape", "")) for node in nodes]
         graphs.append((module.code, shapes))
         return module
 
-    graphs, compile = [], torch.compile
-    monkeypatch.setattr(torch, "compile", lambda f, options, **x: compile(f, backend=note, **x))
+    graphs = []
+    monkeypatch.setattr(torch._inductor, "compile", note)
     others = having(script, discount=0.9, qf_lr=0.01, alpha=3, cql_alpha=2, penalty_coef=3)
     others |= having(script, max_alpha=7, cure_level=2)
     assert graph(211) == graph(307, **others)
