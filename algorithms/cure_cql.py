@@ -1162,7 +1162,7 @@ def compile_whole(function: Callable[..., Metrics], agent: Agent) -> Callable[..
     features = [name for name, has in torch.cpu.get_capabilities().items() if has is True]
     flags = f"off -O2 -g0 {'-fno-dse ' * gcc}-DCPU_{digest(sorted(features))[:8]}"
     options: Any = {"cpp.enable_floating_point_contract_flag": flags, "size_asserts": False}
-    if agent.device.type == "cpu":  # one C++ file calls all the kernels, with no trial builds
+    if agent.device.type == "cpu":  # one C++ file calls all the kernels, with fewer trial builds
         options |= {"cpp_wrapper": True, "cpp.vec_isa_ok": True}
         options["cpp_cache_precompile_headers"] = False  # which only many files would repay
     torch._dynamo.config.force_nn_module_property_static_shapes = False  # so that the marks count
@@ -1214,11 +1214,12 @@ def replayed(compiled: Callable[..., Metrics]) -> Callable[..., Metrics]:
         calls[form] += 1
         if form not in firsts:
             metrics = compiled(*arguments, **options)
-            firsts[form] = LAST_CALL.pop(), draws, metrics
+            if LAST_CALL:  # which stays empty under TORCHDYNAMO_DISABLE=1
+                firsts[form] = LAST_CALL.pop(), draws, metrics
             return dict(metrics)
         first, first_draws, first_metrics = firsts[form]
         inputs = substitute(first.inputs, first_draws, draws)
-        if calls[form] % 100 != 2:
+        if calls[form] % 100 != 2:  # the second call is checked, and every hundredth after it
             old, new = [*first.outputs, *first_draws], [*first.graph(*inputs), *draws]
             values = substitute(first_metrics.values(), old, new)
             return dict(zip(first_metrics, values, strict=True))

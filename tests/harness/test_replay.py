@@ -84,3 +84,10 @@ def test_an_update_that_replaces_its_state_is_refused_at_its_second_call(script,
     call(torch.tensor(1.0))
     with pytest.raises(script.Refusal, match="change that in place"):
         call(torch.tensor(1.0))
+
+
+@harness
+def test_pytorchs_switch_for_debugging_still_works(fast, monkeypatch):
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+    call = fast(lambda x: {"y": x.item()})
+    assert [call(torch.tensor(i))["y"] for i in range(3)] == [0, 1, 2]
