@@ -189,7 +189,7 @@ class MLP(nn.Module):
         for layer, norm in zip(self.hidden, self.norms, strict=True):
             weight, bias = layer.parameters()
             x = x.to(self.dtype) @ weight.T.to(self.dtype)  # a stack's weight.T is contiguous
-            x = norm(x.float() + bias).relu()
+            x = F.relu(norm(x.float() + bias))
         return self.output(x)
 
 

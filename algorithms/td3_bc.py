@@ -60,6 +60,7 @@ import torch
 import yaml
 from torch import Tensor, nn
 from torch.func import functional_call, grad, stack_module_state
+from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
@@ -166,7 +167,7 @@ class MLP(nn.Module):
         for layer, norm in zip(self.hidden, self.norms, strict=True):
             weight, bias = layer.parameters()
             x = x.to(self.dtype) @ weight.T.to(self.dtype)  # a stack's weight.T is contiguous
-            x = norm(x.float() + bias).relu()
+            x = F.relu(norm(x.float() + bias))
         return self.output(x)
 
 
