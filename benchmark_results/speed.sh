@@ -12,10 +12,10 @@ time_group() {
     TORCHINDUCTOR_COMPILE_THREADS=1 python "$here/../tools/speed.py" "$@" --dataset $data --seconds 2 \
         --config "$here/../configs/hopper_medium.yaml" --output "$parts/$1.csv"
 }
-time_group td3_bc "td3_bc --precision fp32" cure_td3_bc cql --repeats 5 \
+time_group td3_bc "td3_bc --precision fp32" cure_td3_bc cql --repeats 9 \
     --peer "CORL td3_bc" "$peer corl $PEERS/corl td3_bc" \
     --peer "CORL cql" "$peer corl $PEERS/corl cql" \
     --peer "JAX-CORL td3_bc" "$peer jax_corl $PEERS/jax_corl td3bc"
-time_group mopo --repeats 3 --peer "OfflineRL-Kit mopo" "$peer offlinerl_kit $PEERS/kit"
+time_group mopo --repeats 5 --peer "OfflineRL-Kit mopo" "$peer offlinerl_kit $PEERS/kit"
 time_group moba --repeats 1
 awk 'NR == 1 || FNR > 1' "$parts/td3_bc.csv" "$parts/mopo.csv" "$parts/moba.csv" >speed.csv

@@ -7,6 +7,7 @@ A row replaces an earlier one of the same data, arm, precision and seed.
 """
 
 import csv
+import math
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -100,11 +101,13 @@ def draw(study: str) -> Figure:
     """A panel for each dataset, and a line for each run."""
     by_data = cells(study)
     arms = sorted({arm for by_arm in by_data.values() for arm in by_arm})
-    figure, lines = Figure(figsize=(max(4.2 * len(by_data), 6), 3.3)), {}
+    columns = min(len(by_data), 3)
+    rows = math.ceil(len(by_data) / columns)
+    figure, lines = Figure(figsize=(max(4.2 * columns, 6), 3.3 * rows)), {}
     for place, (data, by_arm) in enumerate(by_data.items(), 1):
-        axes = figure.add_subplot(1, len(by_data), place)
+        axes = figure.add_subplot(rows, columns, place)
         axes.set(title=data, xlabel="thousands of updates", ylabel="normalised score")
-        for arm, row in ((arm, row) for arm, rows in by_arm.items() for row in rows):
+        for arm, row in ((arm, row) for arm, records in by_arm.items() for row in records):
             scores = [float(score) for score in row["scores"].split()]
             steps = [int(row["updates"]) * (i + 1) / len(scores) / 1000 for i in range(len(scores))]
             (lines[arm],) = axes.plot(steps, scores, color=f"C{arms.index(arm)}", linewidth=1)
