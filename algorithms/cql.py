@@ -1110,7 +1110,7 @@ def replayed(compiled: Callable[..., Metrics]) -> Callable[..., Metrics]:
             return dict(metrics)
         first, first_draws, first_metrics = firsts[form]
         inputs = substitute(first.inputs, first_draws, draws)
-        if calls[form] % 100 != 2:  # the second call is checked, and every hundredth after it
+        if calls[form] % 101 != 2:  # a prime, so that the checks meet each phase of a schedule
             old, new = [*first.outputs, *first_draws], [*first.graph(*inputs), *draws]
             values = substitute(first_metrics.values(), old, new)
             return dict(zip(first_metrics, values, strict=True))

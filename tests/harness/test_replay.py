@@ -38,7 +38,7 @@ def test_few_calls_are_checked(script):
     compiled = torch.compile(lambda x: {"y": x + 1}, backend=script.inductor, options={"any": 1})
     call = script.replayed(lambda x: checked.append(int(x)) or compiled(x))
     assert [int(call(torch.tensor(i))["y"]) for i in range(250)] == list(range(1, 251))
-    assert checked == [0, 1, 101, 201]
+    assert checked == [0, 1, 102, 203]
 
 
 @harness
@@ -69,7 +69,19 @@ def test_a_value_that_is_replaced_between_calls_stops_the_run(script, fast, kind
     assert [call(torch.tensor(3.0))["y"] for _ in range(5)] == [3] * 5
     settings.weight = kind(2.0)
     with pytest.raises(script.Refusal, match="change that in place"):
-        [call(torch.tensor(3.0)) for _ in range(100)]
+        [call(torch.tensor(3.0)) for _ in range(101)]
+
+
+@harness
+@pytest.mark.parametrize("period", [2, 10, 100])
+def test_a_value_that_changes_in_one_call_of_every_few_stops_the_run(script, fast, period):
+    settings = SimpleNamespace(sync=False)
+    call = fast(lambda x: {"y": -x if settings.sync else x + 1})
+    x = torch.tensor(3.0)
+    with pytest.raises(script.Refusal, match="change that in place"):
+        for step in range(1, 101 * period + 1):
+            settings.sync = step % period == 0
+            call(x)
 
 
 @harness
