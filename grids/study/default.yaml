@@ -1,15 +1,21 @@
-# CURE-TD3+BC's default against TD3+BC and ReBRAC. default_full.yaml is the study in full.
-# `python benchmark_results/worked_example.py rebrac.py` writes that script.
-configs: [replicas/hopper_medium, replicas/walker2d_medium]
-seeds: [1]
+# CURE-TD3+BC's default against TD3+BC, a constant coefficient, and the paper's settings.
+scripts: [cure_td3_bc]
+configs:
+  - replicas/hopper_medium
+  - replicas/walker2d_medium
+  - replicas/halfcheetah_medium
+  - replicas/hopper_medium_expert
+  - replicas/walker2d_medium_expert
+  - replicas/halfcheetah_medium_expert
+  - stand_ins/hopper_mixed
+seeds: [1, 2, 3]
 settings:
   checkpoints_path: runs/default
-  max_timesteps: 100_000
-  eval_freq: 2500
+  max_timesteps: 200_000
+  n_episodes: 5
 blocks:
   - scripts: [td3_bc, cure_td3_bc]
-  - scripts: [rebrac]
-    configs: [replicas/hopper_medium]
-  - scripts: [rebrac]
-    configs: [replicas/walker2d_medium]
-    settings: {actor_bc_coef: 0.05, critic_bc_coef: 0.1}
+  - settings: {name: constant, cure_constant_alpha: 2.3}  # the default's mean alpha on seed 0
+  - presets: [presets/paper]
+    seeds: [1]
+    settings: {name: paper}

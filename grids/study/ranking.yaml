@@ -1,4 +1,4 @@
-# Policies of mixed quality for tools/rank.py, beside the ReBRAC runs of default.yaml.
+# Policies of mixed quality for tools/rank.py, beside the ReBRAC runs of rebrac.yaml.
 scripts: [td3_bc]
 configs: [replicas/hopper_medium, replicas/walker2d_medium]
 seeds: [1]

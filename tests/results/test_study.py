@@ -10,7 +10,7 @@ from support.runs import read_run
 PAGE = (ROOT / "benchmark_results/README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["default", "model_based", "paper", "precision"])
+@pytest.mark.parametrize("name", ["default", "model_based", "paper", "precision", "rebrac"])
 def test_a_studys_table(name):
     assert study.summary(name) in PAGE
 
@@ -23,14 +23,24 @@ def test_the_rankings_table():
     assert ranking.summary() in PAGE
 
 
-@pytest.mark.parametrize("name", ["model_based", "paper", "precision"])
-def test_the_records_are_the_runs_of_the_grid(name):
+def planned(name):
     jobs = read_jobs(ROOT / f"grids/study/{name}.yaml", [], ["python"])
     arms = [(job.config, job.config.name or job.script.ALGORITHM) for job in jobs]
-    planned = [(x.dataset, arm, str(x.seed), str(x.max_timesteps)) for x, arm in arms]
+    return sorted((x.dataset, arm, str(x.seed), str(x.max_timesteps)) for x, arm in arms)
+
+
+def kept(name):
     rows = study.read_records(name)
-    kept = [(f"data/{x['data']}.hdf5", x["arm"], x["seed"], x["updates"]) for x in rows]
-    assert sorted(kept) == sorted(planned)
+    return sorted((f"data/{x['data']}.hdf5", x["arm"], x["seed"], x["updates"]) for x in rows)
+
+
+@pytest.mark.parametrize("name", ["model_based", "paper", "precision"])
+def test_the_records_are_the_runs_of_the_grid(name):
+    assert kept(name) == planned(name)
+
+
+def test_the_defaults_records_are_whole_runs_of_its_grid():
+    assert set(kept("default")) <= set(planned("default"))
 
 
 @harness

@@ -35,7 +35,7 @@ def test_the_shipped_grids(name, runs):
 
 
 def test_the_full_study_of_the_default():
-    jobs = read_jobs(ROOT / "grids/study/default_full.yaml", [], ["python"])
+    jobs = read_jobs(ROOT / "grids/study/default.yaml", [], ["python"])
     assert len(jobs) == 7 * (3 * 3 + 1)
 
 
