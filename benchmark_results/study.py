@@ -76,15 +76,22 @@ def cells(study: str) -> dict[str, dict[str, list[Record]]]:
     return found
 
 
+def cell(rows: list[Record]) -> str:
+    """The mean score over the seeds, with their standard deviation."""
+    scores = [float(row["score"]) for row in rows]
+    text = f"{fmean(scores):z.0f}" if scores else ""
+    text += f" ± {stdev(scores):.0f}" if len(scores) > 1 else ""
+    return text + ", diverged" * any(row["status"] == "diverged" for row in rows)
+
+
+def mean_of_cells(column: list[list[Record]]) -> str:
+    """Each dataset counts once, however many seeds it has. An arm that lacks one has no mean."""
+    if not all(column):
+        return ""
+    return f"{fmean(fmean(float(row['score']) for row in rows) for rows in column):z.0f}"
+
+
 def summary(study: str) -> str:
-    """Each cell's mean score over its seeds, with their standard deviation."""
-
-    def cell(rows: list[Record]) -> str:
-        scores = [float(row["score"]) for row in rows]
-        text = f"{fmean(scores):z.0f}" if scores else ""
-        text += f" ± {stdev(scores):.0f}" if len(scores) > 1 else ""
-        return text + ", diverged" * any(row["status"] == "diverged" for row in rows)
-
     by_data = cells(study)
     arms = sorted({arm for by_arm in by_data.values() for arm in by_arm}, reverse=True)
     lines = [
@@ -94,6 +101,9 @@ def summary(study: str) -> str:
     for data, by_arm in by_data.items():
         own = max(float(x["data_score"] or 0) for rows in by_arm.values() for x in rows)
         lines.append([data, f"{own:.0f}", *(cell(by_arm.get(arm, [])) for arm in arms)])
+    if len(by_data) > 2:
+        columns = [[by_arm.get(arm, []) for by_arm in by_data.values()] for arm in arms]
+        lines.append(["**Mean**", "", *map(mean_of_cells, columns)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

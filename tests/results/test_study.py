@@ -19,6 +19,16 @@ def test_the_readme_repeats_the_first_table():
     assert study.summary("default") in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
+def test_the_mean_counts_each_dataset_once_and_needs_them_all(tmp_path, monkeypatch):
+    row = study.read_records("default")[0]
+    runs = [("a", "whole", 1, 10), ("a", "whole", 2, 30), ("b", "whole", 1, 50)]
+    runs += [("c", "whole", 1, 80), ("a", "part", 1, 99)]
+    keys = "data", "arm", "seed", "score"
+    monkeypatch.setattr(study, "HERE", tmp_path)
+    study.add_records("trial", [row | dict(zip(keys, run, strict=True)) for run in runs])
+    assert study.summary("trial").endswith("| **Mean** |  | 50 |  |\n")
+
+
 def test_the_rankings_table():
     assert ranking.summary() in PAGE
 
