@@ -2,6 +2,7 @@
 
     python benchmark_results/study.py default runs/default   # adds these runs to default.csv
     python benchmark_results/study.py default                # from default.csv alone
+    python benchmark_results/study.py headline               # the same without its controls
 
 A row replaces an earlier one of the same data, arm, precision and seed.
 """
@@ -22,6 +23,7 @@ from support.runs import Run, read_runs
 
 HERE = Path(__file__).resolve().parent
 KEY = "data", "arm", "precision", "seed"
+HEADLINE = "td3_bc", "cure_td3_bc"  # the arms of the default's study that the README shows
 Record = dict[str, str]
 
 
@@ -55,6 +57,8 @@ def record(run: Run) -> Record:
 
 
 def read_records(study: str) -> list[Record]:
+    if study == "headline":
+        return [row for row in read_records("default") if row["arm"] in HEADLINE]
     path = HERE / f"{study}.csv"
     return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
 
@@ -129,6 +133,8 @@ def draw(study: str) -> Figure:
 
 if __name__ == "__main__":
     study, *folders = sys.argv[1:]
+    if folders and study == "headline":
+        sys.exit("The headline has no records of its own. Add these runs to the study `default`.")
     if folders:
         runs, left_out = read_runs(list(map(Path, folders)), objection)
         sys.stderr.writelines(f"Left out: {folder}: {why}\n" for folder, why in left_out.items())

@@ -15,8 +15,10 @@ def test_a_studys_table(name):
     assert study.summary(name) in PAGE
 
 
-def test_the_readme_repeats_the_first_table():
-    assert study.summary("default") in (ROOT / "README.md").read_text(encoding="utf-8")
+def test_the_readme_has_the_first_table_without_its_controls():
+    table = study.summary("headline")
+    assert table.startswith("| Data | Its score | `td3_bc` | `cure_td3_bc` |\n")
+    assert table in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_mean_counts_each_dataset_once_and_needs_them_all(tmp_path, monkeypatch):
