@@ -85,6 +85,7 @@ def cell(rows: list[Record]) -> str:
     scores = [float(row["score"]) for row in rows]
     text = f"{fmean(scores):z.0f}" if scores else ""
     text += f" ± {stdev(scores):.0f}" if len(scores) > 1 else ""
+    text += ", runaway Q" * any(row["runaway_q_step"] for row in rows)
     return text + ", diverged" * any(row["status"] == "diverged" for row in rows)
 
 

@@ -15,7 +15,8 @@ settings:
   n_episodes: 5
 blocks:
   - scripts: [td3_bc, cure_td3_bc]
-  - settings: {name: constant, cure_constant_alpha: 2.3}  # the default's mean alpha on seed 0
+  - configs: [stand_ins/hopper_mixed]
+    settings: {name: constant, cure_constant_alpha: 2.1}  # the default's mean alpha on this data
   - presets: [presets/paper]
     seeds: [1]
     settings: {name: paper}

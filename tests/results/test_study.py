@@ -31,6 +31,12 @@ def test_the_mean_counts_each_dataset_once_and_needs_them_all(tmp_path, monkeypa
     assert study.summary("trial").endswith("| **Mean** |  | 50 |  |\n")
 
 
+def test_a_cell_is_marked_if_any_seeds_q_ran_away():
+    healthy = {"score": "80", "status": "finished", "runaway_q_step": ""}
+    assert study.cell([healthy, healthy]) == "80 ± 0"
+    assert study.cell([healthy, healthy | {"runaway_q_step": "46000"}]) == "80 ± 0, runaway Q"
+
+
 def test_the_rankings_table():
     assert ranking.summary() in PAGE
 
@@ -46,13 +52,9 @@ def kept(name):
     return sorted((f"data/{x['data']}.hdf5", x["arm"], x["seed"], x["updates"]) for x in rows)
 
 
-@pytest.mark.parametrize("name", ["model_based", "paper", "precision"])
+@pytest.mark.parametrize("name", ["default", "model_based", "paper", "precision"])
 def test_the_records_are_the_runs_of_the_grid(name):
     assert kept(name) == planned(name)
-
-
-def test_the_defaults_records_are_whole_runs_of_its_grid():
-    assert set(kept("default")) <= set(planned("default"))
 
 
 @harness
