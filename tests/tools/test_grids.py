@@ -36,7 +36,7 @@ def test_the_shipped_grids(name, runs):
 
 def test_the_full_study_of_the_default():
     jobs = read_jobs(ROOT / "grids/study/default.yaml", [], ["python"])
-    assert len(jobs) == 7 * (3 * 3 + 1)
+    assert len(jobs) == 7 * (2 * 3 + 1) + 3
 
 
 def test_the_papers_grids_use_the_papers_settings():
