@@ -28,15 +28,11 @@ def configs(grid, text, *overrides):
         "moba_table2": 2 * 9 * 4,
         "moba_ablations": (4 + 2 + 2 + 3 + 2) * 4,
         "demo": 3 * 2 * 2,
+        "study/default": 7 * (2 * 3 + 1) + 3,
     }.items(),
 )
 def test_the_shipped_grids(name, runs):
     assert len(read_jobs(ROOT / f"grids/{name}.yaml", [], ["python"])) == runs
-
-
-def test_the_full_study_of_the_default():
-    jobs = read_jobs(ROOT / "grids/study/default.yaml", [], ["python"])
-    assert len(jobs) == 7 * (2 * 3 + 1) + 3
 
 
 def test_the_papers_grids_use_the_papers_settings():
