@@ -115,7 +115,8 @@ def summary(study: str) -> str:
 def draw(study: str) -> Figure:
     """A panel for each dataset, and a line for each run."""
     by_data = cells(study)
-    arms = sorted({arm for by_arm in by_data.values() for arm in by_arm})
+    present = {arm for by_arm in by_data.values() for arm in by_arm}
+    arms = [*HEADLINE, *sorted(present.difference(HEADLINE))]  # these two keep their colours
     columns = min(len(by_data), 3)
     rows = math.ceil(len(by_data) / columns)
     figure, lines = Figure(figsize=(max(4.2 * columns, 6), 3.3 * rows)), {}
