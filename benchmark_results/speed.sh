@@ -16,6 +16,7 @@ time_group td3_bc "td3_bc --precision fp32" cure_td3_bc cql --repeats 9 \
     --peer "CORL td3_bc" "$peer corl $PEERS/corl td3_bc" \
     --peer "CORL cql" "$peer corl $PEERS/corl cql" \
     --peer "JAX-CORL td3_bc" "$peer jax_corl $PEERS/jax_corl td3bc"
-time_group mopo --repeats 5 --peer "OfflineRL-Kit mopo" "$peer offlinerl_kit $PEERS/kit"
+time_group mopo --rollout_length 5 --rollout_batch_size 50000 --repeats 5 \
+    --peer "OfflineRL-Kit mopo" "$peer offlinerl_kit $PEERS/kit"
 time_group moba --repeats 1
 awk 'NR == 1 || FNR > 1' "$parts/td3_bc.csv" "$parts/mopo.csv" "$parts/moba.csv" >speed.csv

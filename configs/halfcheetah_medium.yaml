@@ -6,4 +6,4 @@ mopo:
 
 moba:
   normalize: false
-  penalty_coef: 0.5
+  penalty_coef: 2

@@ -6,10 +6,15 @@ configs:
   - halfcheetah_medium
   - halfcheetah_medium_replay
   - hopper_random
-  - hopper_medium
   - hopper_medium_replay
   - walker2d_random
   - walker2d_medium
   - walker2d_medium_replay
 settings:
   checkpoints_path: runs/moba_table2
+blocks:
+  - {}  # the configs above
+  - {scripts: moba, configs: hopper_medium}
+  - scripts: mopo  # with the short rollouts of the published baseline, which this config lacks
+    configs: hopper_medium
+    settings: {rollout_length: 5, rollout_batch_size: 50_000}

@@ -134,11 +134,11 @@ MOBA |= {
 }
 PENALTIES = {  # MOPO's horizon and coefficient, then MOBA's coefficient
     "halfcheetah-random-v2": (5, 0.5, 0.5),
-    "halfcheetah-medium-v2": (5, 0.5, 0.5),
+    "halfcheetah-medium-v2": (5, 0.5, 2),
     "halfcheetah-medium-replay-v2": (5, 0.5, 0.5),
     "halfcheetah-medium-expert-v2": (5, 2.5, 0.5),
     "hopper-random-v2": (5, 5, 10),
-    "hopper-medium-v2": (5, 5, 15),
+    "hopper-medium-v2": (50, 5, 15),
     "hopper-medium-replay-v2": (5, 2.5, 15),
     "hopper-medium-expert-v2": (5, 5, 15),
     "walker2d-random-v2": (1, 1, 1),
@@ -204,6 +204,8 @@ def test_resolved_settings(script, task):
 def test_resolved_model_based_settings(script, task):
     horizon, mopo, moba = PENALTIES[task]
     expected = MOPO | {"rollout_length": horizon, "penalty_coef": mopo}
+    if task == "hopper-medium-v2":  # as many steps of the model, in longer rollouts
+        expected["rollout_batch_size"] = 5000
     expected = (expected if script.ALGORITHM == "mopo" else MOBA | {"penalty_coef": moba}) | {
         "env": task
     }
@@ -214,15 +216,13 @@ def test_resolved_model_based_settings(script, task):
 
 @pytest.mark.parametrize("task", ["walker2d-random-v2", "neorl-hopper-high-v3", "door-human-v1"])
 @model_based
-def test_the_laptop_preset_shrinks_any_task_and_keeps_its_penalty(script, task):
+def test_the_laptop_preset_shrinks_any_task_and_keeps_its_rollouts(script, task):
     full, small = without_and_with(script, task, "laptop")
     changed = {key for key in full if small[key] != full[key]}
-    assert all(small[key] < full[key] for key in changed - {"rollout_batch_size"})
-    steps = [x["rollout_batch_size"] * x["rollout_length"] for x in (small, full)]
-    assert steps[0] <= steps[1]
+    assert all(small[key] < full[key] for key in changed)
     assert "max_timesteps" in changed
     assert ("n_models" in changed) == (script.ALGORITHM == "moba")
-    assert "penalty_coef" not in changed
+    assert not changed & {"penalty_coef", "rollout_length", "model_max_passes"}
 
 
 def test_every_config_is_checked():

@@ -43,6 +43,13 @@ def test_the_papers_grids_use_the_papers_settings():
         )
 
 
+def test_the_papers_mopo_has_short_rollouts():
+    jobs = read_jobs(ROOT / "grids/moba_table2.yaml", [], ["python"])
+    baselines = [job.config for job in jobs if job.script.ALGORITHM == "mopo"]
+    rollouts = {(config.rollout_length, config.rollout_batch_size) for config in baselines}
+    assert rollouts == {(1, 50_000), (5, 50_000)}
+
+
 def test_lists_multiply_blocks_add_and_a_repeated_run_counts_once(grid):
     text = """
 scripts: cure_td3_bc
@@ -63,7 +70,7 @@ blocks:
 
 
 def test_values_mean_what_they_do_in_a_config_and_flags_win(grid):
-    text = """scripts: [mopo]
+    text = """scripts: [moba]
 configs: [hopper_medium]
 presets: [presets/laptop]
 settings:
@@ -82,7 +89,7 @@ settings:
         0.2,
     )
     assert (config.healthy_low, config.healthy_high) == ([-float("inf"), 0], [1, 2])
-    assert (config.penalty_coef, config.model_max_passes) == (5, 45)
+    assert (config.penalty_coef, config.n_models) == (15, 7)
 
 
 def test_env_kwargs_are_one_value_and_a_list_of_them_multiplies(grid):
