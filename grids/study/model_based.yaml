@@ -8,7 +8,7 @@ settings:
 blocks:
   - scripts: [mopo]
     configs: [halfcheetah_medium]
-    settings: {dataset: data/halfcheetah_medium_replica.hdf5, eval_freq: 2500, model_max_passes: 45}
+    settings: {dataset: data/halfcheetah_medium_replica.hdf5, eval_freq: 2500}
   - scripts: [moba]
     configs: [halfcheetah_medium]
     settings: {dataset: data/halfcheetah_medium_replica.hdf5, eval_freq: 1250}
