@@ -112,7 +112,9 @@ class BatchedUpdate:
 
         inputs = self.fixed + self.state, self.draws
         traced = make_fx(lambda a, b: torch.vmap(update)(a, b), tracing_mode="fake")(*inputs)
-        if first.agent.config.compile is not False:
+        config = first.agent.config
+        updates = sum(member.agent.config.max_timesteps for member in self.members)
+        if updates >= self.script.COMPILE_FROM if config.compile is None else config.compile:
             traced = self.script.compile_whole(traced, first.agent)
         return graphed(self.script, partial(traced, *inputs), first.agent.device)
 

@@ -67,3 +67,13 @@ def test_a_run_that_the_batch_would_change_is_refused(runner):
     assert "must not differ in cure_level" in done.stderr
     assert "log_freq must be a multiple of 250" in done.stderr
     assert "3 of 4 runs failed" in done.stderr
+
+
+@pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
+@pytest.mark.parametrize(("choice", "compiles"), [("null", False), (True, True)])
+def test_a_short_batch_compiles_only_if_asked(runner, monkeypatch, choice, compiles):
+    monkeypatch.setenv("CXX", "no-such-compiler")  # so that an attempt says so, and costs nothing
+    settings = {"max_timesteps": 250, "eval_freq": 250, "log_freq": 250, "compile": choice}
+    done = together("batched", runner, [settings])
+    assert done.returncode == 0, done.stderr
+    assert ("no C++ compiler" in done.stderr) == compiles
