@@ -2,7 +2,6 @@
 
     python benchmark_results/study.py default runs/default   # adds these runs to default.csv
     python benchmark_results/study.py default                # from default.csv alone
-    python benchmark_results/study.py headline               # the same without its controls
 
 A row replaces an earlier one of the same data, arm, precision and seed.
 """
@@ -25,6 +24,7 @@ HERE = Path(__file__).resolve().parent
 KEY = "data", "arm", "precision", "seed"
 HEADLINE = "td3_bc", "cure_td3_bc"  # the arms of the default's study that the README shows
 Record = dict[str, str]
+Cells = dict[str, dict[str, list[Record]]]  # by data, and then by arm
 
 
 def scored_lines(run: Run) -> list[dict]:
@@ -57,8 +57,6 @@ def record(run: Run) -> Record:
 
 
 def read_records(study: str) -> list[Record]:
-    if study == "headline":
-        return [row for row in read_records("default") if row["arm"] in HEADLINE]
     path = HERE / f"{study}.csv"
     return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
 
@@ -71,13 +69,20 @@ def add_records(study: str, new: list[Record]) -> None:
         writer.writerows(rows[key] for key in sorted(rows))
 
 
-def cells(study: str) -> dict[str, dict[str, list[Record]]]:
-    """By data, and then by arm."""
-    found: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    for row in read_records(study):
-        arm = row["precision"] if study == "precision" else row["arm"]
-        found[row["data"].replace("_", " ")][arm].append(row)
+def cells(rows: list[Record], column: str = "arm") -> Cells:
+    found: Cells = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        found[row["data"].replace("_", " ")][row[column]].append(row)
     return found
+
+
+def views(study: str) -> dict[str, Cells]:
+    """What is shown of a study, by the name of its figure."""
+    rows = read_records(study)
+    shown = {study: cells(rows, "precision" if study == "precision" else "arm")}
+    if study == "default":
+        shown["headline"] = cells([row for row in rows if row["arm"] in HEADLINE])
+    return shown
 
 
 def cell(rows: list[Record]) -> str:
@@ -96,8 +101,7 @@ def mean_of_cells(column: list[list[Record]]) -> str:
     return f"{fmean(fmean(float(row['score']) for row in rows) for rows in column):z.0f}"
 
 
-def summary(study: str) -> str:
-    by_data = cells(study)
+def summary(by_data: Cells) -> str:
     arms = sorted({arm for by_arm in by_data.values() for arm in by_arm}, reverse=True)
     lines = [
         ["Data", "Its score", *(f"`{arm}`" for arm in arms)],
@@ -112,9 +116,8 @@ def summary(study: str) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def draw(study: str) -> Figure:
+def draw(by_data: Cells) -> Figure:
     """A panel for each dataset, and a line for each run."""
-    by_data = cells(study)
     present = {arm for by_arm in by_data.values() for arm in by_arm}
     arms = [*HEADLINE, *sorted(present.difference(HEADLINE))]  # these two keep their colours
     columns = min(len(by_data), 3)
@@ -135,12 +138,13 @@ def draw(study: str) -> Figure:
 
 if __name__ == "__main__":
     study, *folders = sys.argv[1:]
-    if folders and study == "headline":
-        sys.exit("The headline has no records of its own. Add these runs to the study `default`.")
     if folders:
         runs, left_out = read_runs(list(map(Path, folders)), objection)
         sys.stderr.writelines(f"Left out: {folder}: {why}\n" for folder, why in left_out.items())
         add_records(study, [record(run) for run in runs])
-    print(summary(study))
-    with mpl.rc_context(STYLE):
-        draw(study).savefig(HERE / f"figures/{study}.png")
+    if not read_records(study):
+        sys.exit(f"There is no {study}.csv yet. Name the run folders to put in it.")
+    for name, by_data in views(study).items():
+        print(summary(by_data))
+        with mpl.rc_context(STYLE):
+            draw(by_data).savefig(HERE / f"figures/{name}.png")

@@ -12,23 +12,22 @@ PAGE = (ROOT / "benchmark_results/README.md").read_text(encoding="utf-8")
 
 @pytest.mark.parametrize("name", ["default", "model_based", "paper", "precision", "rebrac"])
 def test_a_studys_table(name):
-    assert study.summary(name) in PAGE
+    assert study.summary(study.views(name)[name]) in PAGE
 
 
 def test_the_readme_has_the_first_table_without_its_controls():
-    table = study.summary("headline")
+    table = study.summary(study.views("default")["headline"])
     assert table.startswith("| Data | Its score | `td3_bc` | `cure_td3_bc` |\n")
     assert table in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
-def test_the_mean_counts_each_dataset_once_and_needs_them_all(tmp_path, monkeypatch):
+def test_the_mean_counts_each_dataset_once_and_needs_them_all():
     row = study.read_records("default")[0]
     runs = [("a", "whole", 1, 10), ("a", "whole", 2, 30), ("b", "whole", 1, 50)]
     runs += [("c", "whole", 1, 80), ("a", "part", 1, 99)]
     keys = "data", "arm", "seed", "score"
-    monkeypatch.setattr(study, "HERE", tmp_path)
-    study.add_records("trial", [row | dict(zip(keys, run, strict=True)) for run in runs])
-    assert study.summary("trial").endswith("| **Mean** |  | 50 |  |\n")
+    rows = [row | dict(zip(keys, run, strict=True)) for run in runs]
+    assert study.summary(study.cells(rows)).endswith("| **Mean** |  | 50 |  |\n")
 
 
 def test_a_cell_is_marked_if_any_seeds_q_ran_away():
