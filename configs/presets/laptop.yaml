@@ -1,4 +1,4 @@
-# MOPO and MOBA at a size for a CPU: over an hour for the fit, and about 20 minutes for the updates.
+# MOPO and MOBA at a size for a CPU: about an hour for the fit, and half an hour for the updates.
 # It goes after a task's config:
 #   python algorithms/moba.py --config configs/halfcheetah_medium.yaml --config configs/presets/laptop.yaml
 # Both sections describe the same ensemble, so that the two scripts share its fit. Do not cut the fit
@@ -6,7 +6,7 @@
 
 mopo:
   n_models: 7
-  max_timesteps: 100_000
+  max_timesteps: 300_000
 
 moba:
   n_models: 7
