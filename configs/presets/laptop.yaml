@@ -11,4 +11,4 @@ mopo:
 moba:
   n_models: 7
   batch_size: 40
-  max_timesteps: 50_000
+  max_timesteps: 100_000

@@ -1,4 +1,4 @@
-# Do MOPO and MOBA learn? On each task, all runs share one ensemble of 7.
+# Do MOPO and MOBA learn? Runs on one task with as many members share their ensemble.
 presets: [presets/laptop]
 seeds: [1, 2]
 settings:
@@ -8,13 +8,23 @@ settings:
 blocks:
   - scripts: [mopo]
     configs: [halfcheetah_medium]
-    settings: {dataset: data/halfcheetah_medium_replica.hdf5, eval_freq: 7500}
+    settings: {dataset: &halfcheetah data/halfcheetah_medium_replica.hdf5, eval_freq: 7500}
   - scripts: [moba]
     configs: [halfcheetah_medium]
-    settings: {dataset: data/halfcheetah_medium_replica.hdf5, eval_freq: 1250}
+    settings: {dataset: *halfcheetah, max_timesteps: 50_000, eval_freq: 1250}
+  - scripts: [moba]
+    configs: [halfcheetah_medium]
+    seeds: [1]
+    settings:
+      {dataset: *halfcheetah, max_timesteps: 50_000, eval_freq: 1250, penalty: coverage, name: moba_coverage}
+  - scripts: [moba]
+    configs: [halfcheetah_medium]
+    seeds: [1]
+    settings:
+      {dataset: *halfcheetah, max_timesteps: 50_000, eval_freq: 1250, penalty: fixed, name: moba_fixed}
   - scripts: [mopo]
     configs: [hopper_medium]
-    settings: {dataset: data/hopper_medium_replica.hdf5, max_timesteps: 100_000, eval_freq: 2500}
+    settings: {dataset: &hopper data/hopper_medium_replica.hdf5, max_timesteps: 100_000, eval_freq: 2500}
   - scripts: [moba]
     configs: [hopper_medium]
-    settings: {dataset: data/hopper_medium_replica.hdf5, eval_freq: 1250}
+    settings: {dataset: *hopper, n_models: 14, eval_freq: 2500}
