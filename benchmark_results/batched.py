@@ -114,7 +114,9 @@ class BatchedUpdate:
         traced = make_fx(lambda a, b: torch.vmap(update)(a, b), tracing_mode="fake")(*inputs)
         config = first.agent.config
         updates = sum(member.agent.config.max_timesteps for member in self.members)
-        if updates >= self.script.COMPILE_FROM if config.compile is None else config.compile:
+        is_long = updates >= self.script.COMPILE_FROM
+        wanted = is_long if config.compile is None else config.compile
+        if wanted:
             traced = self.script.compile_whole(traced, first.agent)
         return graphed(self.script, partial(traced, *inputs), first.agent.device)
 

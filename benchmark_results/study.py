@@ -142,9 +142,10 @@ if __name__ == "__main__":
         runs, left_out = read_runs(list(map(Path, folders)), objection)
         sys.stderr.writelines(f"Left out: {folder}: {why}\n" for folder, why in left_out.items())
         add_records(study, [record(run) for run in runs])
-    if not read_records(study):
+    shown = views(study)
+    if not shown[study]:
         sys.exit(f"There is no {study}.csv yet. Name the run folders to put in it.")
-    for name, by_data in views(study).items():
+    for name, by_data in shown.items():
         print(summary(by_data))
         with mpl.rc_context(STYLE):
             draw(by_data).savefig(HERE / f"figures/{name}.png")
