@@ -1176,6 +1176,21 @@ def compile_whole(function: Callable[..., Metrics], agent: Agent) -> Callable[..
     return replayed(compiled)
 
 
+def first_call(compiled: Callable[[], Metrics]) -> Metrics:
+    """The call that compiles. It makes millions of objects, so garbage is collected less often."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        return compiled()
+    finally:
+        gc.set_threshold(*before)
+
+
+# Python maps memory anew whenever its calls pass the end of a small block of stack, which takes a
+# tenth of a compile. A frame of this size gets a block with room for all the calls inside it.
+first_call.__code__ = first_call.__code__.replace(co_stacksize=2**16)
+
+
 class GraphCall(NamedTuple):
     graph: Callable[..., Any]
     inputs: tuple[Any, ...]  # the draws, and every tensor of the agent that the graph reads
@@ -1776,7 +1791,7 @@ class Run:
                     self.save()
                 self.saved_step = self.step  # and then nothing must be saved
             with self.interruptible():
-                return forms[key]()
+                return first_call(forms[key])
 
         return call
 
