@@ -28,3 +28,11 @@ blocks:
   - scripts: [moba]
     configs: [hopper_medium]
     settings: {dataset: *hopper, n_models: 14, eval_freq: 2500}
+  - scripts: [moba]
+    configs: [hopper_medium]
+    seeds: [1]
+    settings: {dataset: *hopper, n_models: 14, eval_freq: 2500, penalty: coverage, name: moba_coverage}
+  - scripts: [moba]
+    configs: [hopper_medium]
+    seeds: [1]
+    settings: {dataset: *hopper, n_models: 14, eval_freq: 2500, penalty: fixed, name: moba_fixed}
