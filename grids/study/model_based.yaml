@@ -11,17 +11,7 @@ blocks:
     settings: {dataset: &halfcheetah data/halfcheetah_medium_replica.hdf5, eval_freq: 7500}
   - scripts: [moba]
     configs: [halfcheetah_medium]
-    settings: {dataset: *halfcheetah, max_timesteps: 50_000, eval_freq: 1250}
-  - scripts: [moba]
-    configs: [halfcheetah_medium]
-    seeds: [1]
-    settings:
-      {dataset: *halfcheetah, max_timesteps: 50_000, eval_freq: 1250, penalty: coverage, name: moba_coverage}
-  - scripts: [moba]
-    configs: [halfcheetah_medium]
-    seeds: [1]
-    settings:
-      {dataset: *halfcheetah, max_timesteps: 50_000, eval_freq: 1250, penalty: fixed, name: moba_fixed}
+    settings: {dataset: *halfcheetah, n_models: 14, max_timesteps: 50_000, eval_freq: 1250}
   - scripts: [mopo]
     configs: [hopper_medium]
     settings: {dataset: &hopper data/hopper_medium_replica.hdf5, max_timesteps: 100_000, eval_freq: 2500}
@@ -30,9 +20,7 @@ blocks:
     settings: {dataset: *hopper, n_models: 14, eval_freq: 2500}
   - scripts: [moba]
     configs: [hopper_medium]
-    seeds: [1]
     settings: {dataset: *hopper, n_models: 14, eval_freq: 2500, penalty: coverage, name: moba_coverage}
   - scripts: [moba]
     configs: [hopper_medium]
-    seeds: [1]
     settings: {dataset: *hopper, n_models: 14, eval_freq: 2500, penalty: fixed, name: moba_fixed}
