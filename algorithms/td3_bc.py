@@ -980,7 +980,7 @@ def replayed(compiled: Callable[..., Metrics]) -> Callable[..., Metrics]:
         form = *options.items(), *(getattr(draw, "shape", draw) for draw in draws)
         calls[form] += 1
         if form not in firsts:
-            metrics = compiled(*arguments, **options)
+            metrics = first_call(partial(compiled, *arguments, **options))
             if LAST_CALL:  # which stays empty under TORCHDYNAMO_DISABLE=1
                 firsts[form] = LAST_CALL.pop(), draws, metrics
             return dict(metrics)
@@ -1543,7 +1543,7 @@ class Run:
                     self.save()
                 self.saved_step = self.step  # and then nothing must be saved
             with self.interruptible():
-                return first_call(forms[key])
+                return forms[key]()
 
         return call
 
