@@ -1658,11 +1658,13 @@ def compile_whole(function: Callable[..., Metrics], agent: Agent) -> Callable[..
         say(f"note: no C++ compiler ({compiler}) or no Python.h, so training runs uncompiled")
         return function
     # These ride on another flag. -O2 -g0 builds twice as fast as PyTorch's choice, and runs no
-    # slower. Without -fno-dse, GCC 12 and 13 get a bf16 transpose wrong. The name of the
-    # processor's features keeps unlike nodes apart in a shared cache.
-    gcc = importlib.import_module("torch._inductor.cpp_builder").is_gcc()
+    # slower. The name of the processor's features keeps unlike nodes apart in a shared cache.
     features = [name for name, has in torch.cpu.get_capabilities().items() if has is True]
-    flags = f"off -O2 -g0 {'-fno-dse ' * gcc}-DCPU_{digest(sorted(features))[:8]}"
+    flags = f"off -O2 -g0 -DCPU_{digest(sorted(features))[:8]}"
+    if importlib.import_module("torch._inductor.cpp_builder").is_gcc():
+        flags += " -fno-dse"  # or GCC 12 and 13 get a bf16 transpose wrong
+        # That function only calls the kernels, and optimising it can take half of the build.
+        flags += " -Dinductor_entry_impl=__attribute__((optimize(0)))inductor_entry_impl"
     options: Any = {"cpp.enable_floating_point_contract_flag": flags, "size_asserts": False}
     if agent.device.type == "cpu":  # one C++ file calls all the kernels, with fewer trial builds
         options |= {"cpp_wrapper": True, "cpp.vec_isa_ok": True}

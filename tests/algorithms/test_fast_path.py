@@ -1,6 +1,7 @@
 """The compiled update and its CUDA graph do what the plain one does."""
 
 import copy
+import re
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
@@ -22,7 +23,7 @@ from helpers import (
     untimed_metrics,
 )
 from torch._dynamo.utils import counters
-from torch._inductor import cpp_builder
+from torch._inductor import codecache, cpp_builder
 
 
 @pytest.fixture(autouse=True)
@@ -191,9 +192,18 @@ def compiler_flags(runner, monkeypatch):
 
 @pytest.mark.parametrize("gcc", [True, False])
 @harness
-def test_only_gcc_is_told_to_keep_its_stores(compiler_flags, monkeypatch, gcc):
+def test_only_gcc_gets_the_flags_that_are_its_own(compiler_flags, monkeypatch, gcc):
     monkeypatch.setattr(cpp_builder, "is_gcc", lambda: gcc)
-    assert ("-fno-dse" in compiler_flags(compile=True)) == gcc
+    flags = compiler_flags(compile=True)
+    assert ("-fno-dse" in flags) == ("optimize(0)" in flags) == gcc
+
+
+@harness
+def test_the_unoptimised_function_is_one_that_pytorch_writes(compiler_flags, monkeypatch):
+    """Under another name, the flag would do nothing and say nothing."""
+    monkeypatch.setattr(cpp_builder, "is_gcc", lambda: True)
+    name = re.search(r"-D(\w+)=__attribute__", compiler_flags(compile=True))[1]
+    assert f" {name}(" in codecache.CppWrapperCodeCache.extra_parse_arg
 
 
 @harness
