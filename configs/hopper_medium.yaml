@@ -5,10 +5,11 @@ cql:
 
 mopo:
   normalize: false
-  penalty_coef: 5
-  # OfflineRL-Kit has 50,000 rollouts of 5 steps, which can end before the fall that they lead to.
-  rollout_length: 50
-  rollout_batch_size: 5000
+  # As for MOBA. OfflineRL-Kit has a penalty of 5 and 50,000 rollouts of 5 steps, which can end
+  # before the fall that they lead to.
+  penalty_coef: 15
+  rollout_length: 100
+  rollout_batch_size: 2500
 
 moba:
   normalize: false

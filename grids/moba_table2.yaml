@@ -15,6 +15,6 @@ settings:
 blocks:
   - {}  # the configs above
   - {scripts: moba, configs: hopper_medium}
-  - scripts: mopo  # with the short rollouts of the published baseline, which this config lacks
+  - scripts: mopo  # with the published baseline's rollouts and penalty, which this config lacks
     configs: hopper_medium
-    settings: {rollout_length: 5, rollout_batch_size: 50_000}
+    settings: {rollout_length: 5, rollout_batch_size: 50_000, penalty_coef: 5}

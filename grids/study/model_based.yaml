@@ -14,7 +14,8 @@ blocks:
     settings: {dataset: *halfcheetah, n_models: 14, max_timesteps: 50_000, eval_freq: 1250}
   - scripts: [mopo]
     configs: [hopper_medium]
-    settings: {dataset: &hopper data/hopper_medium_replica.hdf5, max_timesteps: 100_000, eval_freq: 2500}
+    seeds: [3, 4]  # 1 and 2 showed the need for this config's settings, so they cannot test them
+    settings: {dataset: &hopper data/hopper_medium_replica.hdf5, max_timesteps: 500_000, eval_freq: 12_500}
   - scripts: [moba]
     configs: [hopper_medium]
     settings: {dataset: *hopper, n_models: 14, eval_freq: 2500}

@@ -138,7 +138,7 @@ PENALTIES = {  # MOPO's horizon and coefficient, then MOBA's coefficient
     "halfcheetah-medium-replay-v2": (5, 0.5, 0.5),
     "halfcheetah-medium-expert-v2": (5, 2.5, 0.5),
     "hopper-random-v2": (5, 5, 10),
-    "hopper-medium-v2": (50, 5, 15),
+    "hopper-medium-v2": (100, 15, 15),
     "hopper-medium-replay-v2": (5, 2.5, 15),
     "hopper-medium-expert-v2": (5, 5, 15),
     "walker2d-random-v2": (1, 1, 1),
@@ -205,7 +205,7 @@ def test_resolved_model_based_settings(script, task):
     horizon, mopo, moba = PENALTIES[task]
     expected = MOPO | {"rollout_length": horizon, "penalty_coef": mopo}
     if task == "hopper-medium-v2":  # as many steps of the model, in longer rollouts
-        expected["rollout_batch_size"] = 5000
+        expected["rollout_batch_size"] = 2500
     expected = (expected if script.ALGORITHM == "mopo" else MOBA | {"penalty_coef": moba}) | {
         "env": task
     }

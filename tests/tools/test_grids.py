@@ -43,11 +43,12 @@ def test_the_papers_grids_use_the_papers_settings():
         )
 
 
-def test_the_papers_mopo_has_short_rollouts():
+def test_the_papers_mopo_has_short_rollouts_and_its_own_penalties():
     jobs = read_jobs(ROOT / "grids/moba_table2.yaml", [], ["python"])
     baselines = [job.config for job in jobs if job.script.ALGORITHM == "mopo"]
     rollouts = {(config.rollout_length, config.rollout_batch_size) for config in baselines}
     assert rollouts == {(1, 50_000), (5, 50_000)}
+    assert {x.penalty_coef for x in baselines if x.env == "hopper-medium-v2"} == {5}
 
 
 def test_lists_multiply_blocks_add_and_a_repeated_run_counts_once(grid):
