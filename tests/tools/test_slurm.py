@@ -142,6 +142,24 @@ def test_before_the_time_limit_a_task_saves_and_requeues_itself(cluster, tmp_pat
     assert not log.with_suffix(".exit").exists()
 
 
+def test_a_warning_that_comes_as_the_script_starts_is_not_lost(tmp_path, monkeypatch):
+    popen, requeues = subprocess.Popen, []
+
+    def start_and_warn(*args, **options):
+        process = popen(*args, **options)
+        signal.raise_signal(signal.SIGUSR2)
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_warn)
+    before = signal.signal(signal.SIGUSR2, lambda number, frame: requeues.append(number))
+    try:
+        slurm.slurm_task.Task()(["sleep", "10"], tmp_path / "run.log")
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert requeues == [signal.SIGUSR2]
+    assert not (tmp_path / "run.exit").exists()
+
+
 def test_when_pre_empted_a_task_saves_and_leaves_its_end_to_slurm(cluster, tmp_path):
     process, log = start_task(tmp_path, SAVES_ON_SIGTERM)
     wait_for(process, log.read_text)

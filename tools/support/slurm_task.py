@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import submitit
@@ -20,13 +21,14 @@ class Task(submitit.helpers.Checkpointable):
     def __call__(self, command: list[str], log: Path) -> None:
         received: list[int] = []
         with ExitStack() as cleanup, log.open("a") as output:
-            # Slurm signals the script too, which inherits this.
-            requeue = signal.signal(WARNING, signal.SIG_IGN)
-            cleanup.callback(signal.signal, WARNING, requeue)
-            terminated = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
-            cleanup.callback(signal.signal, signal.SIGTERM, terminated)
-            process = subprocess.Popen(command, stdout=output, stderr=output)
-            signal.signal(WARNING, lambda number, _: received.append(number))
+            for number in WARNING, signal.SIGTERM:
+                before = signal.signal(number, lambda number, _: received.append(number))
+                cleanup.callback(signal.signal, number, before)
+            # Slurm signals the script too. To ignore it here as well could lose a warning.
+            ignore_warning = partial(signal.signal, WARNING, signal.SIG_IGN)
+            process = subprocess.Popen(
+                command, stdout=output, stderr=output, preexec_fn=ignore_warning
+            )
             while process.poll() is None and not received:
                 time.sleep(0.2)
             process.terminate()
@@ -35,8 +37,7 @@ class Task(submitit.helpers.Checkpointable):
         if status == 0 or not received:
             log.with_suffix(".exit").write_text(str(status))
         elif WARNING in received:
-            assert callable(requeue)
-            requeue(WARNING, None)
+            signal.raise_signal(WARNING)  # for submitit's own handler, which requeues the job
         else:  # Pre-empted or cancelled. To end now could count as a failure, with no requeue.
             while True:
                 time.sleep(60)
