@@ -14,7 +14,6 @@ from typing import Any
 from unittest import mock
 
 import gymnasium
-import h5py
 import numpy as np
 
 import offline_tasks  # noqa: F401  (registers the tasks)
@@ -30,8 +29,7 @@ class OldEnv:
         self.get_normalized_score = self.env.get_wrapper_attr("get_normalized_score")
 
     def get_dataset(self) -> dict[str, np.ndarray]:
-        with h5py.File(self.dataset) as file:
-            return {key: file[key][:] for key in file if key != "metadata"}
+        return self.env.get_wrapper_attr("read_file")(Path(self.dataset))
 
     def seed(self, seed: int) -> None:
         self.env.reset(seed=seed)
