@@ -18,7 +18,6 @@ Without that, every count is 1.
 
 import ast
 import copy
-import ctypes
 import difflib
 import fcntl
 import gc
@@ -35,23 +34,22 @@ import shutil
 import signal
 import sys
 import sysconfig
-import tempfile
 import threading
 import time
-import traceback
 import uuid
 import zipfile
-from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from itertools import count, pairwise
+from multiprocessing.connection import Connection
 from pathlib import Path
 from types import UnionType
-from typing import Any, NamedTuple, Self, Union, cast, get_args, get_origin, get_type_hints
+from typing import Any, BinaryIO, NamedTuple, Self, cast, get_origin, get_type_hints
 
-import filelock
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")  # or a GPU needs a C compiler, even for bmm
+
 import gymnasium as gym
 import h5py
 import numpy as np
@@ -61,19 +59,16 @@ import yaml
 from torch import Tensor, nn
 from torch.func import functional_call, grad, stack_module_state
 from torch.nn import functional as F
-from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 # Read as far as `train`. The harness after it loads the data and keeps the run folder.
 
 ALGORITHM = "td3_bc"
 SECTIONS = ["td3_bc"]  # of a config; a section named as this file comes last
-# Settings of CORL that pass with a notice, each with its only value, or None for any.
+# Settings of CORL that have no effect here, each with its only value, or None for any.
 IGNORED = {"buffer_size": None, "expl_noise": None}
 # Settings that are already in the weights, so that `load_model` cannot change them.
 SET_AT_THE_START = ["normalize"]
-# Settings that the update reads as tensors, so that another value needs no new compile.
-AS_TENSORS = ["discount", "tau", "policy_noise", "noise_clip", "alpha"]
 COMPILE_FROM = 5000  # updates; fewer are over sooner without compiling
 
 
@@ -125,15 +120,10 @@ class Config:
     group: str = ""  # wandb group
 
     def __post_init__(self) -> None:
-        for key in "batch_size", "policy_freq", "hidden_dim", "n_critics":
-            require(getattr(self, key) >= 1, f"{key} must be at least 1")
-        require(self.bootstrap_resample_freq >= 1, "bootstrap_resample_freq must be at least 1")
-        for key in "policy_noise", "noise_clip", "alpha":
-            require(0 <= getattr(self, key) < math.inf, f"{key} must be finite and at least 0")
-        for key in "policy_lr", "qf_lr":
-            require(0 < getattr(self, key) < math.inf, f"{key} must be finite and above 0")
-        for key in "discount", "tau":
-            require(0 <= getattr(self, key) <= 1, f"{key} must be between 0 and 1")
+        check_range(self, 1, math.inf, "batch_size", "policy_freq", "hidden_dim", "n_critics")
+        check_range(self, 1, math.inf, "bootstrap_resample_freq")
+        check_range(self, 0, math.inf, "policy_noise", "noise_clip", "alpha", "policy_lr", "qf_lr")
+        check_range(self, 0, 1, "discount", "tau")
 
     def unused(self) -> dict[str, str]:
         """Settings that can have no effect as things stand, each with the switch that says so."""
@@ -151,7 +141,7 @@ class Config:
 class MLP(nn.Module):
     """Layers on the concatenated inputs.
 
-    Only the hidden products use `dtype`, since bf16 cannot tell 300 from 301.
+    Only the products between hidden layers use `dtype`, since bf16 cannot tell 300 from 301.
     """
 
     def __init__(self, sizes: list[int], layer_norm: bool = False) -> None:
@@ -164,9 +154,10 @@ class MLP(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         x = torch.cat(inputs, dim=-1)
-        for layer, norm in zip(self.hidden, self.norms, strict=True):
+        for i, (layer, norm) in enumerate(zip(self.hidden, self.norms, strict=True)):
             weight, bias = layer.parameters()
-            x = x.to(self.dtype) @ weight.T.to(self.dtype)  # a stack's weight.T is contiguous
+            dtype = self.dtype if i else torch.float32
+            x = x.to(dtype) @ weight.T.to(dtype)  # a stack's weight.T is contiguous
             x = F.relu(norm(x.float() + bias))
         return self.output(x)
 
@@ -240,8 +231,6 @@ class Data:
     next_observations: Tensor  # [rows, state]
     terminals: Tensor  # [rows]: the episode truly ended, which at a time limit it did not
     ends: Tensor  # [rows]: the row is its episode's last
-    next_actions: Tensor  # [rows, action]: what the data did in the next state
-    has_next_action: Tensor  # [rows]: where that is known
     action_low: Tensor  # [action]
     action_high: Tensor  # [action]
     returns: np.ndarray  # of the whole episodes
@@ -294,7 +283,7 @@ class Adam(nn.Module):
         return metrics
 
 
-def polyak(target: nn.Module, online: nn.Module, tau: float) -> None:
+def polyak(target: nn.Module, online: nn.Module, tau: Tensor) -> None:
     for old, new in zip(target.parameters(), online.parameters(), strict=True):
         old.add_(tau * (new - old))
 
@@ -329,7 +318,9 @@ class Agent(nn.Module):
         torch.manual_seed(config.seed)
         self.data = data
         self.device = data.rewards.device
-        self.config = with_tensors(config, self.device)
+        self.config = config
+        self.discount, self.tau = constant(config.discount), constant(config.tau)
+        self.alpha = constant(config.alpha)
         state_dim, action_dim = data.observations.shape[1], data.actions.shape[1]
 
         self.state_scaler, self.action_scaler = make_scalers(config, data)
@@ -352,10 +343,11 @@ class Agent(nn.Module):
     def policy(self) -> Policy:
         return Policy(self.state_scaler, self.actor, self.action_scaler)
 
-    def draw(self) -> tuple[Tensor, Tensor]:
-        """An update's random numbers: its rows, and its noise. Given these, it is deterministic."""
+    def draw(self) -> tuple[Batch, Tensor]:
+        """A batch and its noise. Given these, an update is deterministic."""
         rows = torch.randint(len(self.data.rewards), (self.config.batch_size,), device=self.device)
-        return rows, torch.randn(len(rows), self.data.actions.shape[1], device=self.device)
+        batch = self.batch(rows)
+        return batch, torch.randn_like(batch.actions)
 
     def batch(self, rows: Tensor) -> Batch:
         return Batch(
@@ -373,7 +365,7 @@ class Agent(nn.Module):
         noise = (config.policy_noise * noise).clamp(-config.noise_clip, config.noise_clip)
         next_actions = (self.target_actor(batch.next_states) + noise).clamp(-1, 1)
         next_q = self.target_critics(batch.next_states, next_actions).amin(0)
-        return batch.rewards + config.discount * (1 - batch.terminals) * next_q
+        return batch.rewards + self.discount * (1 - batch.terminals) * next_q
 
     def critic_loss(self, params: Params, batch: Batch, target: Tensor) -> Loss:
         """sum_i mean count_i (Q_i(s, a) - y)^2"""
@@ -386,18 +378,17 @@ class Agent(nn.Module):
         actions = functional_call(self.actor, params, batch.states)
         q = self.critics(batch.states, actions, which=slice(1))  # [1, batch]
         cloning = (actions - batch.actions).square().mean()
-        loss = -self.config.alpha * q.mean() / q.abs().mean().detach() + cloning
+        loss = -self.alpha * q.mean() / q.abs().mean().detach() + cloning
         return loss, {"actor_loss": loss, "bc_error": cloning}
 
-    def update(self, rows: Tensor, noise: Tensor, train_actor: bool) -> Metrics:
-        batch = self.batch(rows)
+    def update(self, batch: Batch, noise: Tensor, train_actor: bool) -> Metrics:
         target = self.bellman_target(batch, noise)
         metrics = self.critic_adam.minimize(self.critic_loss, self.critics, batch, target)
         if not train_actor:
             return metrics
         metrics |= self.actor_adam.minimize(self.actor_loss, self.actor, batch)
-        polyak(self.target_actor, self.actor, self.config.tau)
-        polyak(self.target_critics, self.critics, self.config.tau)
+        polyak(self.target_actor, self.actor, self.tau)
+        polyak(self.target_critics, self.critics, self.tau)
         return metrics
 
 
@@ -419,49 +410,36 @@ def train(config: Config) -> None:
     data = load_data(config)
     data.rewards = training_rewards(config, data)
     agent = Agent(config, data)
-    with Run(config, data, agent) as run:  # finds its folder, and resumes from a checkpoint there
+    with Run(config, agent) as run:  # finds its folder, and resumes from a checkpoint there
         update = run.accelerate(agent.update, agent.draw)
-        for step in range(run.step + 1, run.last_step + 1):
+        for step in range(run.progress.step + 1, run.last_step + 1):
             agent.bootstrap.redraw_if_due(step)
-            metrics = update(train_actor=step % config.policy_freq == 0)
-            run.record(step, metrics)
-            if step % config.log_freq == 0:
-                run.log()
-            if step % config.eval_freq == 0 or step == run.last_step:
-                run.evaluate_in_background()
-            if run.policy_is_due():
-                run.keep_policy()
-            if run.checkpoint_is_due():
-                run.save()
-            if run.signal:  # Ctrl-C or SIGTERM
-                run.stop()
+            run.record(step, update(train_actor=step % config.policy_freq == 0))
+            if step in run.policy_steps:
+                run.write_policy(f"policies/{step}.pt2")
+            evaluate = step % config.eval_freq == 0 or step == run.last_step
+            if evaluate or step % config.log_freq == 0:
+                run.log(evaluate)  # the evaluation runs beside the training
+            run.save_if_due()  # which exits after Ctrl-C or SIGTERM
         run.finish()
 
 
 # ----------------------------- The harness: identical in every script -----------------------------
 
-# A new method needs no edits below. In order: errors, settings, data, the fast path, evaluation,
-# files, and `Run`, which ties them together.
+# A new method needs no edits below. In order: settings, data, evaluation, files, and `Run`.
 
 SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba"]
 SOURCE = Path(__file__).read_bytes()
-FORMAT = 2  # of a run folder's files
-MAX_EVALUATIONS = 8  # under way at once; training waits for more
-STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR2  # the last is Slurm's, before a limit
-LEASE_SECONDS = 60  # for which a killed job keeps its locks, where the file system has no flock
+HEADER = {"format": 2, "algorithm": ALGORITHM, "script_sha256": hashlib.sha256(SOURCE).hexdigest()}
 # Settings that cannot change a result. The data and `load_model` count by content, not by path.
 INCIDENTAL = {"dataset", "load_model", "checkpoints_path", "model_cache", "name", "existing"}
 INCIDENTAL |= {"device", "threads", "compile", "track", "project", "group"}
 INCIDENTAL |= {"log_freq", "checkpoint_seconds", "keep_policies", "min_explained"}
 
 
-class Refusal(SystemExit):
-    """Ends the program with a message and no traceback."""
-
-
 def require(condition: object, message: str) -> None:
     if not condition:
-        raise Refusal(f"error: {message}")
+        sys.exit(f"error: {message}")
 
 
 @contextmanager
@@ -469,9 +447,10 @@ def blame(subject: str) -> Iterator[None]:
     """Name what an error is about. For input and output only: a bug keeps its traceback."""
     try:
         yield
-    except (Exception, Refusal) as error:
-        cause = str(error).removeprefix("error: ") or type(error).__name__
-        raise Refusal(f"error: {subject}: {cause[:600]}") from None
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and isinstance(error.code, int):  # as a signal asked
+            raise
+        sys.exit(f"error: {subject}: {str(error).removeprefix('error: ')[:600]}")
 
 
 def say(message: str) -> None:
@@ -479,8 +458,7 @@ def say(message: str) -> None:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(word, list(known), n=1)
-    return f"; did you mean {nearest[0]}?" if nearest else ""
+    return "".join(f"; did you mean {x}?" for x in difflib.get_close_matches(word, list(known), 1))
 
 
 def derive_seed(*parts: object) -> int:
@@ -492,84 +470,71 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-# Settings
+def check_range(config: Config, low: float, high: float, *keys: str) -> None:
+    limits = f"finite and at least {low}" if high == math.inf else f"between {low} and {high}"
+    for key in keys:
+        value = getattr(config, key)
+        require(low <= value <= high and math.isfinite(value), f"{key} must be {limits}")
 
-# To PyYAML, 1e-3 is text unless it has a decimal point.
-EXPONENT = "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "+-0123456789"
-yaml.add_implicit_resolver(*EXPONENT, Loader=yaml.SafeLoader, Dumper=yaml.SafeDumper)
-Layer = dict[str, yaml.Node]  # settings as they were typed
+
+# To PyYAML, inf is text, and so is 1e-3 without a decimal point.
+NUMBER = "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*[eE][-+]?\d+|inf)$"), None
+yaml.add_implicit_resolver(*NUMBER, Loader=yaml.SafeLoader, Dumper=yaml.SafeDumper)
+Typed = dict[str, yaml.Node]  # settings as they were typed
 
 
-def read_layer(node: yaml.Node | None, subject: str) -> Layer:
+def read_section(node: yaml.Node | None) -> Typed:
     if node is None or node.tag.endswith(":null"):
         return {}
-    require(isinstance(node, yaml.MappingNode), f"{subject} must hold `setting: value` lines")
-    layer: Layer = {}
+    require(isinstance(node, yaml.MappingNode), "it and its sections must hold `setting: value`")
+    settings: Typed = {}
     for key, value in node.value:
-        require(key.value not in layer, f"{key.value} appears twice")
-        layer[key.value] = value
-    return layer
+        require(str(key.value) not in settings, f"{key.value} appears twice")
+        settings[str(key.value)] = value
+    return settings
 
 
-def scripts_near(config: Path) -> set[str]:
-    found = [*config.parent.glob("*.py"), *Path().glob("*.py"), *Path().glob("*/*.py")]
-    return {script.stem for script in found}
-
-
-def read_config(path: Path) -> list[Layer]:
-    """A file's top level, and then its sections for this script."""
-    top = read_layer(yaml.compose(path.read_bytes()), "it")
+def read_config(path: Path) -> Typed:
+    """A file's top level, overridden by its sections for this script."""
+    aliases = [x for x in yaml.scan(path.read_bytes()) if isinstance(x, yaml.AliasToken)]
+    require(len(aliases) <= 20, "it has over 20 aliases")  # nested ones multiply
+    top = read_section(yaml.compose(path.read_bytes()))
     own = [*SECTIONS, Path(__file__).stem]
-    sections = {}
-    for name in sorted(top.keys() - get_type_hints(Config).keys()):
-        if name in SCRIPTS + own or name in scripts_near(path):
-            sections[name] = read_layer(top.pop(name), f"the section {name}")
-        elif isinstance(top[name], yaml.MappingNode):
-            hint = f"A section for your own script needs {name}.py beside this file"
-            require(False, f"unknown section {name}{suggest(name, SCRIPTS + own) or '.'} {hint}")
-    for_others_only = sections and not top and sections.keys().isdisjoint(own)
-    require(not for_others_only, f"it has nothing for {own[-1]}, only for {', '.join(sections)}")
-    return [top, *(sections[name] for name in own if name in sections)]
+    near = [*path.parent.glob("*.py"), *Path().glob("*.py"), *Path().glob("*/*.py")]
+    scripts = {*SCRIPTS, *own, *(script.stem for script in near)} - vars(Config()).keys()
+    sections = {name: read_section(top.pop(name)) for name in scripts & top.keys()}
+    require(top or not sections or sections.keys() & own, f"it has nothing for {own[-1]}")
+    return top | {key: x for name in own for key, x in sections.get(name, {}).items()}
 
 
 def decode(kind: Any, node: yaml.Node) -> Any:
     """The annotation decides, so `007` can be a name, and `1e6` a whole number."""
-    single = isinstance(node, yaml.ScalarNode)
-    text = node.value if single else yaml.serialize(node)
-    if get_origin(kind) in (Union, UnionType):  # as in `float | None`
-        return None if text == "null" else decode(get_args(kind)[0], node)
-    if get_origin(kind) is list:  # a flag gives it with or without brackets
-        words = [yaml.ScalarNode("flag", word) for word in re.findall(r"[^][,\s]+", text)]
-        return [decode(get_args(kind)[0], item) for item in (words if single else node.value)]
-    if kind not in (str, bool, int, float):
-        return pyrallis.decode(kind, yaml.safe_load(text))
-    require(single, "must be a single value")
+    is_single = isinstance(node, yaml.ScalarNode)
+    text = node.value if is_single else yaml.serialize(node)
+    if isinstance(kind, UnionType):  # as in `float | None`
+        return None if text == "null" else decode(kind.__args__[0], node)
     if kind is str:
+        require(is_single, "must be a single value")
         return text
-    with suppress(ValueError, yaml.YAMLError):  # pyrallis would let `flase` be true, and 2.7 be 2
-        value = yaml.safe_load(text) if kind is bool else float(text.replace(".inf", "inf"))
-        if kind is float or (value in (True, False) if kind is bool else value.is_integer()):
-            return kind(value)
-    wording = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
-    raise ValueError(f"must be {wording}, not {text!r}")
+    if get_origin(kind) is list and is_single:  # a flag gives it with or without brackets
+        text = f"[{text.strip('[]')}]"
+    given = float(text.replace(".inf", "inf")) if kind in (int, float) else yaml.safe_load(text)
+    value = pyrallis.decode(kind, given)  # which would let `flase` be true, and 2.7 be 2
+    require(pyrallis.encode(value) == given, f"{text!r} is no {getattr(kind, '__name__', kind)}")
+    return value
 
 
-def print_help() -> None:
-    print(f"usage: {Path(__file__).name} [--config FILE]... [--SETTING VALUE]...\n\n{__doc__}")
-    print("Settings, with their defaults:")
-    for key, default in pyrallis.encode(Config()).items():
-        comment = re.search(rf"\n    {key}: [^#\n]*#?(.*)", SOURCE.decode())
-        print(f"  --{key} {json.dumps(default)}".ljust(36), comment[1] if comment else "")
-
-
-def read_arguments(argv: list[str]) -> list[Layer]:
-    """The layers of each config in turn, and last the flags."""
-    layers: list[Layer] = []
-    flags: Layer = {}
+def read_arguments(argv: list[str]) -> tuple[Typed, Typed]:
+    """What the configs set, of which a later one wins, and what the flags set."""
+    configs: Typed = {}
+    flags: Typed = {}
     words = iter(argv)
     for word in words:
         if word in ("-h", "--help"):
-            print_help()
+            print(f"{__doc__}\nFlags, which --config FILE can also set, with their defaults:")
+            for key, default in pyrallis.encode(Config()).items():
+                comment = re.findall(rf"\n    {key}: [^#\n]*#?(.*)", SOURCE.decode())[0]
+                print(f"  --{key} {json.dumps(default)}".ljust(36), comment)
             sys.exit(0)
         flag, equals, text = word.partition("=")
         text = text if equals else next(words, "--")
@@ -577,240 +542,169 @@ def read_arguments(argv: list[str]) -> list[Layer]:
         require(flag.startswith("--") and has_value, f"{word}: flags read --setting value")
         if flag in ("--config", "--config_path"):
             with blame(f"config {text}"):
-                layers += read_config(Path(text).expanduser())
+                configs |= read_config(Path(text).expanduser())
         else:
             flags[flag[2:]] = yaml.ScalarNode("flag", text)
-    return [*layers, flags]
+    return configs, flags
 
 
 def parse_config(argv: list[str]) -> Config:
-    """A later layer wins. A setting that is given takes effect, or is refused."""
+    """A setting that is given takes effect or is refused. Only a flag can make a config's idle."""
+    configs, flags = read_arguments(argv)
     kinds = get_type_hints(Config)
     defaults = {key: float(x) if kinds[key] is float else x for key, x in vars(Config()).items()}
     settings: dict[str, Any] = dict(defaults)
-    layer_of = dict.fromkeys(defaults, -1)
-    for number, layer in enumerate(read_arguments(argv)):
-        for key, node in layer.items():
-            if key in IGNORED:
-                only = IGNORED[key]
-                require(only in (None, node.value), f"{key} does nothing here, so must be {only}")
-                say(f"note: {key} has no effect here")
-                continue
-            require(key in kinds, f"unknown setting {key}{suggest(key, [*kinds, 'config'])}")
-            is_null = node.tag.endswith(":null")
+    for key, node in (configs | flags).items():
+        if key in IGNORED:
+            require(IGNORED[key] in (None, node.value), f"{key} must be {IGNORED[key]} here")
+        elif key not in kinds:
+            sys.exit(f"error: unknown setting {key}{suggest(key, [*kinds, *SCRIPTS, 'config'])}")
+        elif not node.tag.endswith(":null"):
             with blame(key):
-                settings[key] = defaults[key] if is_null else decode(kinds[key], node)
-            layer_of[key] = number
-
+                settings[key] = decode(kinds[key], node)
     for key, switch in Config(**settings).unused().items():
-        switched_later = layer_of[switch] > layer_of[key]  # as when a flag overrides a config
         message = f"{key} has no effect while {switch} is {json.dumps(settings[switch])}"
-        require(settings[key] == defaults[key] or switched_later, message)
+        require(settings[key] == defaults[key] or (switch in flags and key not in flags), message)
         settings[key] = defaults[key]
-    config = Config(**settings)
 
-    for key in "max_timesteps", "threads", "eval_freq", "n_episodes", "log_freq":
-        require(settings[key] >= 1, f"{key} must be at least 1")
-    for key in "checkpoint_seconds", "keep_policies":
-        require(settings[key] >= 0, f"{key} must be at least 0")
-    require(0 <= config.seed < 2**32, "seed must be between 0 and 4294967295")
-    known_device = re.fullmatch(r"auto|cpu|cuda(:\d+)?", config.device)
-    require(known_device, "device must be auto, cpu, cuda or cuda:N")
-    for key, choices in ("precision", ["fp32", "bf16"]), ("existing", ["resume", "restart"]):
-        require(settings[key] in ["auto", *choices], f"{key} must be auto, {' or '.join(choices)}")
+    config = Config(**settings)
+    check_range(config, 1, math.inf, "max_timesteps", "eval_freq", "log_freq", "n_episodes")
+    check_range(config, 1, 4096, "threads")
+    require(config.precision in ("auto", "fp32", "bf16"), "precision must be auto, fp32 or bf16")
+    require(config.existing in ("auto", "resume", "restart"), "existing must be resume or restart")
+    check_range(config, 0, 2**32 - 1, "seed", "keep_policies")
+    require(config.checkpoint_seconds >= 0, "checkpoint_seconds must be at least 0")
     require(config.env or config.dataset, "nothing to train on: pass --config, --env or --dataset")
     require(config.env or not config.env_kwargs, "env_kwargs has no effect without env")
     return config
 
 
-# Data
-
-Arrays = dict[str, np.ndarray]
-
-
 def make_env(config: Config) -> Any:
-    if config.env not in gym.registry:
-        sys.path.append(os.getcwd())  # where a user's own module is likeliest to be
-        package = config.env.rpartition(":")[0] or config.env_package
-        with blame(f"env {config.env} is unknown to Gymnasium, and {package} does not load"):
-            importlib.import_module(package)
-    name = config.env.rpartition(":")[2]
-    require(name in gym.registry, f"unknown env {name}{suggest(name, gym.registry)}")
+    package, _, name = config.env.rpartition(":")
     with blame(f"env {name}"):
+        if name not in gym.registry:
+            sys.path.append(os.getcwd())  # where a user's own module is likeliest to be
+            importlib.import_module(package or config.env_package)
+        require(name in gym.registry, f"it is unknown{suggest(name, gym.registry)}")
         env: Any = gym.make(name, **config.env_kwargs)
         for what, space in ("observations", env.observation_space), ("actions", env.action_space):
-            message = f"it has {type(space).__name__} {what}; only Box works"
-            require(isinstance(space, gym.spaces.Box), message)
+            require(isinstance(space, gym.spaces.Box), f"it has {type(space).__name__} {what}")
         remedy = "--env_kwargs '{max_episode_steps: 1000}'"
         require(env.spec.max_episode_steps, f"it has no step limit; give it one with {remedy}")
     return env
 
 
-def read_arrays(source: Any) -> Arrays:
+def read_arrays(source: Any) -> dict[str, np.ndarray]:
     """D4RL's arrays from an HDF5 file or a dictionary, as float32 [rows, columns]."""
-    keys = ["observations", "actions", "rewards", "terminals"]
-    keys += [key for key in ("next_observations", "timeouts") if key in source]
-    lengths = {key: source[key].shape[0] for key in source if getattr(source[key], "shape", None)}
-    for key in keys:
-        require(key in lengths, f"it has no array named {key}; see tools/convert.py")
+    marks = [key for key in ("next_observations", "timeouts") if key in source] or ["timeouts"]
+    arrays: dict[str, np.ndarray] = {}
+    for key in "observations", "actions", "rewards", "terminals", *marks:
+        shape: Any = getattr(source.get(key), "shape", ())
+        require(shape and shape[0], f"it has no array named {key}; see tools/convert.py")
         require(source[key].dtype.kind in "biuf", f"{key} must hold numbers")
-        require(lengths[key] == lengths["observations"], f"observations and {key} differ in length")
-    rows = lengths["rewards"]
-    require(rows, "it has no rows")
-    if len(keys) == 4 and isinstance(source, h5py.File):
-        unread = ", ".join(key for key in lengths if key not in keys and lengths[key] == rows)
-        message = f"it has no timeouts or next_observations, but {unread}, which may mark episodes"
-        require(not unread, f"{message}. Pass it through tools/convert.py")
-
-    arrays = {key: np.asarray(source[key][:], np.float32).reshape(rows, -1) for key in keys}
-    for key, array in arrays.items():
+        require(shape[0] == len(source["observations"]), f"observations and {key} differ in length")
+        arrays[key] = array = np.asarray(source[key][:], np.float32).reshape(shape[0], -1)
         finite = np.isfinite(array).all(1)
         require(finite.all(), f"{key} has NaN or infinity in row {finite.argmin()}")
-        width = arrays["observations"].shape[1] if key == "next_observations" else 1
-        if key not in ("observations", "actions"):
-            require(array.shape[1] == width, f"{key} has {array.shape[1]} columns, not {width}")
-    filled = np.any([arrays[key].any(1) for key in ("observations", "actions", "rewards")], axis=0)
-    used = len(np.trim_zeros(filled, "b"))
-    message = f"its last {rows - used:,} rows are all zeros, as in a buffer that was never filled"
-    require(rows - used < 10, f"{message}. Save the first {used:,} rows alone")
+        width = arrays["observations"].shape[1] if "observations" in key else 1
+        require(key == "actions" or array.shape[1] == width, f"{key} must have {width} columns")
+    filled = [arrays[key][-10:].any() for key in ("observations", "actions", "rewards")]
+    require(any(filled), "its last rows are all zeros, as in a buffer that was never filled")
     return arrays
-
-
-def read_text(source: Any, key: str) -> str:
-    text = np.asarray(source.get(key, "")).item()
-    return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
 
 
 def action_bounds(config: Config, actions: np.ndarray, env: Any) -> np.ndarray:
     """[2, action]: the settings, or else the environment's bounds, or else the data's range."""
     bounds = np.stack([actions.min(0), actions.max(0)])
-    if env is not None:
+    if env:
         stated = np.stack([env.action_space.low.ravel(), env.action_space.high.ravel()])
-        placeholder = np.abs(stated) > 100 * np.abs(bounds).max(0).clip(min=1)
-        bounds = np.where(placeholder, bounds, stated.astype(np.float32))
+        is_placeholder = np.abs(stated) > 100 * np.abs(bounds).max(0).clip(min=1)
+        bounds = np.where(is_placeholder, bounds, stated.astype(np.float32))
     elif not (config.action_low or config.action_high):
-        for i, column in enumerate(actions.T):
-            discrete = np.ptp(column) > 0 and np.isin(column, range(-10, 11)).all()
-            message = f"action {i} is always a small whole number, so it looks like a choice"
-            remedy = "If values in between are valid too, set action_low and action_high"
-            require(not discrete, f"{message}, and this method's actions are continuous. {remedy}")
-    for side, key in enumerate(["action_low", "action_high"]):
-        if given := getattr(config, key):
-            fits = len(given) in (1, actions.shape[1]) and np.isfinite(given).all()
-            require(fits, f"{key} must be one finite number, or {actions.shape[1]} of them")
-            bounds[side] = given
+        discrete = (bounds[0] < bounds[1]) & np.isin(actions, range(-10, 11)).all(0)
+        message = f"action {discrete.argmax()} looks like a choice, and actions must be continuous"
+        require(not discrete.any(), f"{message}. If they are, set action_low and action_high")
+    for side, given in enumerate([config.action_low, config.action_high]):
+        fits = len(given) in (0, 1, actions.shape[1]) and np.isfinite(given).all()
+        require(fits, f"an action bound must be one finite number, or {actions.shape[1]} of them")
+        bounds[side] = given or bounds[side]
     require((bounds[0] <= bounds[1]).all(), "action_low must not be above action_high")
+    far = (np.abs(actions - actions.clip(*bounds)) > (bounds[1] - bounds[0]) / 4).mean(0)
+    message = f"action {far.argmax()} lies far outside {bounds[:, far.argmax()]}"
+    require(far.max() <= 0.2, f"{message}, as if in other units; see action_low and action_high")
     return bounds
 
 
-def clip_actions(actions: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """What the simulator got, where a noisy policy's actions were logged before it clipped them."""
-    clipped = actions.clip(low, high)
-    far = (np.abs(actions - clipped) > (high - low) / 4).mean(0)
-    i = far.argmax()
-    message = f"action {i} is far outside [{low[i]:g}, {high[i]:g}] in {far[i]:.0%} of the rows"
-    remedy = "Save the actions as the simulator got them, or set action_low and action_high"
-    require(far[i] <= 0.2, f"{message}, so it seems to be in other units. {remedy}")
-    if share := (actions != clipped).mean():
-        say(f"note: {100 * share:.2g}% of the actions lay outside their bounds, and are clipped")
-    return clipped
-
-
-def episode_ends(arrays: Arrays, task: Any, limit: int | None) -> np.ndarray:
-    """Which rows are known to be the last of an episode."""
-    ends = arrays["terminals"][:, 0] != 0
+def transitions(arrays: dict[str, np.ndarray], env: Any) -> tuple[dict, np.ndarray, float]:
+    """The rows to train on, the whole episodes' returns, and their mean up to the step limit."""
+    observations, rewards = arrays["observations"], arrays["rewards"][:, 0]
+    terminals, stored = arrays["terminals"][:, 0] != 0, "next_observations" in arrays
+    in_runs = env and getattr(env.unwrapped, "terminals_come_in_runs", False)  # as in AntMaze
+    ends = terminals & (stored or not in_runs)
     if "timeouts" in arrays:
-        if getattr(task, "terminals_come_in_runs", False) and "next_observations" not in arrays:
-            ends[:] = False
         ends |= arrays["timeouts"][:, 0] != 0
-    elif "next_observations" in arrays:
-        ends[:-1] |= (arrays["next_observations"][:-1] != arrays["observations"][1:]).any(1)
-    elif limit:
-        for start, stop in pairwise([0, *(np.flatnonzero(ends) + 1), len(ends)]):
-            ends[start + limit - 1 : stop : limit] = True
     else:
-        say("note: with no timeouts, next_observations or step limit, only terminals end episodes")
-    return ends
+        ends[:-1] |= (arrays["next_observations"][:-1] != observations[1:]).any(1)
 
+    episode, falls = ends.cumsum() - ends, terminals.cumsum() - terminals
+    start, limit = episode.searchsorted(episode), env.spec.max_episode_steps if env else math.inf
+    ends[-1] |= len(ends) - start[-1] == limit
+    counted = rewards * (falls == falls[start])  # as in an evaluation: up to the first terminal
+    returns = np.bincount(episode, counted)[: max(ends.sum(), 1)]
+    to_limit = np.bincount(episode, counted * (np.arange(len(ends)) < start + limit))
 
-def episode_returns(arrays: Arrays, ends: np.ndarray, limit: int | None) -> np.ndarray:
-    """[2, episodes]: each whole episode's rewards to its first terminal, and then to the limit."""
-    terminals = arrays["terminals"][:, 0] != 0
-    episode = ends.cumsum() - ends
-    start = np.flatnonzero(np.r_[True, ends[:-1]])[episode]
-    earlier_terminals = terminals.cumsum() - terminals
-    rewards = arrays["rewards"][:, 0] * (earlier_terminals == earlier_terminals[start])
-    age = np.arange(len(ends)) - start
-    returns = [np.bincount(episode, x) for x in (rewards, rewards * (age < (limit or math.inf)))]
-    last_is_whole = ends[-1] or age[-1] + 1 == limit or episode[-1] == 0  # or else the only one
-    return np.stack(returns)[:, : episode[-1] + last_is_whole]
-
-
-def transitions(arrays: Arrays, ends: np.ndarray) -> Arrays:
-    """Without stored next states, a row that has no next row stays only if it is a terminal."""
-    observations, actions = arrays["observations"], arrays["actions"]
-    terminals = arrays["terminals"][:, 0] != 0
-    ends = np.r_[ends[:-1], True]
-    following = np.arange(len(ends)) + ~ends
-    stored = "next_observations" in arrays
-    next_rows = observations[following]
-    next_observations = arrays.get("next_observations", next_rows)
-    keep = terminals | ~ends | stored
+    ends[-1] = True
+    next_rows = observations[np.arange(len(ends)) + ~ends]
+    keep = terminals | ~ends | stored  # a row needs a next state, unless it is a terminal
     require(keep.any(), "it has no row with a next state")
     columns = {
-        "observations": observations,
-        "actions": actions,
-        "rewards": arrays["rewards"][:, 0],
-        "next_observations": next_observations,
-        "terminals": terminals,
-        "ends": ends | np.r_[~keep[1:], True],
-        "next_actions": actions[following],
-        "has_next_action": ~ends & (next_observations == next_rows).all(1),
+        "observations": observations[keep],
+        "actions": arrays["actions"][keep],
+        "rewards": rewards[keep],
+        "next_observations": arrays.get("next_observations", next_rows)[keep],
+        "terminals": terminals[keep],
+        "ends": (ends | np.r_[~keep[1:], True])[keep],
     }
-    return columns if keep.all() else {key: column[keep] for key, column in columns.items()}
+    return columns, returns, float(to_limit[: len(returns)].mean())
 
 
 def load_data(config: Config) -> Data:
-    device = choose_device(config)
+    torch.set_num_threads(config.threads)
+    name = config.device.replace("auto", "cuda" if torch.cuda.device_count() else "cpu")
+    with blame(f"PyTorch cannot use device {name}; pass --device cpu, or see docs/clusters.md"):
+        device = torch.ones(1, device=name).add(1).device  # a GPU that is there must work
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     env = make_env(config) if config.env else None
-    task = env.unwrapped if env else None
-    limit = env.spec.max_episode_steps if env else None
-    message = f"{config.env} has no data: pass --dataset"
-    require(config.dataset or hasattr(task, "get_dataset"), message)
+    task: Any = env and env.unwrapped
     with blame(f"dataset {config.dataset or config.env}"), ExitStack() as stack:
         if config.dataset:
-            path = Path(config.dataset).expanduser()
-            path.open("rb").close()  # says more plainly than HDF5 what is wrong
-            require(h5py.is_hdf5(path), "it is not an HDF5 file; see tools/convert.py")
-            source = stack.enter_context(h5py.File(path))
+            source = h5py.File(os.path.expanduser(config.dataset), locking=False)
+            stack.callback(source.close)
         else:
-            source = {"metadata/origin": "the task's own", **cast(Any, task).get_dataset()}
-        origin = read_text(source, "metadata/origin") or "not recorded"
-        names = read_text(source, "metadata/columns")
+            require(hasattr(task, "get_dataset"), "the env has no data: pass --dataset")
+            source = {"metadata/origin": "the task's own", **task.get_dataset()}
+        texts = [np.asarray(source.get(f"metadata/{x}", "")).item() for x in ("origin", "columns")]
+        origin, names = (x.decode() if isinstance(x, bytes) else str(x) for x in texts)
         arrays = read_arrays(source)
-        spaces = {"observations": env.observation_space, "actions": env.action_space} if env else {}
-        for key, space in spaces.items():
-            message = f"its {key} have size {arrays[key].shape[1]}, not {config.env}'s"
-            require(arrays[key].shape[1] == space.low.size, f"{message} {space.low.size}")
+        if env:
+            sizes = arrays["observations"].shape[1], arrays["actions"].shape[1]
+            own = env.observation_space.low.size, env.action_space.low.size
+            require(sizes == own, f"its observation and action sizes are {sizes}, the env's {own}")
         low, high = action_bounds(config, arrays["actions"], env)
-        arrays["actions"] = clip_actions(arrays["actions"], low, high)
-        ends = episode_ends(arrays, task, limit)
-        returns, returns_to_limit = episode_returns(arrays, ends, limit)
-        columns = transitions(arrays, ends)
-
-    hashed = [column for key, column in columns.items() if "next_action" not in key]
-    sha256 = hashlib.sha256(repr([column.shape for column in hashed]).encode())
-    for column in hashed:
+        arrays["actions"] = arrays["actions"].clip(low, high)  # as the simulator did
+        columns, returns, mean_return = transitions(arrays, env)
+    sha256 = hashlib.sha256(repr([column.shape for column in columns.values()]).encode())
+    for column in columns.values():
         sha256.update(np.ascontiguousarray(column).data)
+    columns |= {"action_low": low, "action_high": high}
     return Data(
         **{key: torch.from_numpy(column).to(device) for key, column in columns.items()},
-        action_low=torch.from_numpy(low).to(device),
-        action_high=torch.from_numpy(high).to(device),
         returns=returns,
-        mean_return=float(returns_to_limit.mean()),
+        mean_return=mean_return,
         task=task,
         sha256=sha256.hexdigest(),
-        origin=origin,
+        origin=origin or "not recorded",
         columns=names,
     )
 
@@ -827,45 +721,15 @@ def make_scalers(config: Config, data: Data) -> tuple[Scaler, Scaler]:
     return states, Scaler((high + low) / 2, (high - low) / 2)
 
 
-def reward_size(data: Data) -> float:
-    """The mean size of the rewards that are not 0."""
-    return float(data.rewards[data.rewards != 0].double().abs().mean().nan_to_num(1))
+def reward_unit(data: Data, always: bool = False) -> float:
+    """The mean size of the rewards that are not 0; or 1, for a size that the defaults expect."""
+    size = float(data.rewards[data.rewards != 0].double().abs().mean().nan_to_num(1))
+    return size if always or not 0.1 <= size <= 100 else 1.0
 
 
-def reward_unit(data: Data) -> float:
-    """1 for rewards of a usual size, as the default settings expect. Others are brought to 1."""
-    size = reward_size(data)
-    return 1.0 if 0.1 <= size <= 100 else size
-
-
-# The fast path
-
-
-def choose_device(config: Config) -> torch.device:
-    """A GPU that is there but does not work is an error, or a job would idle it for days."""
-    torch.set_num_threads(config.threads)
-    if config.device == "cpu":
-        return torch.device("cpu")
-    gpus = max(torch.cuda.device_count(), torch.cuda._device_count_nvml())  # as the driver counts
-    if config.device == "auto" and not gpus:
-        return torch.device("cpu")
-    index = int(config.device.partition(":")[2] or 0)
-    require(index < gpus, f"device {config.device} is not among {gpus} GPUs; try --device cpu")
-    remedy = "pass --device cpu, or install the build for CUDA 12.6 (pytorch.org), which also runs"
-    with blame(f"PyTorch cannot use the GPU; {remedy} on drivers below 580 and on a P100 or V100"):
-        torch.cuda.init()
-        torch.cuda.set_device(index)
-        card = int("{}{}".format(*torch.cuda.get_device_capability()))
-        built = map(int, re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list())))
-        oldest = min(built, default=0)
-        require(card >= oldest, f"the card is sm_{card}, and this build starts at sm_{oldest}")
-    return torch.device("cuda", index)
-
-
-def has_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+def constant(value: float) -> Tensor:
+    """A setting as a tensor. As a number it would be compiled in, and a sweep would recompile."""
+    return nn.Buffer(torch.tensor(float(value)), persistent=False)
 
 
 def set_precision(network: nn.Module, precision: str) -> None:
@@ -875,269 +739,85 @@ def set_precision(network: nn.Module, precision: str) -> None:
             vars(module)["dtype"] = torch.bfloat16 if precision == "bf16" else torch.float32
 
 
-def tune_cpu(cleanup: ExitStack) -> None:
-    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into slow denormals
-    cleanup.callback(torch.set_flush_denormal, False)
-    if platform.libc_ver()[0] == "glibc":  # keep freed memory for the next update's tensors
-        ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
-        ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
-    # This sends fp32 products to oneDNN, which on AMD's Zen 4 and 5 is up to twice as fast as MKL.
-    # It also allows them to be rounded, so it is undone where they are.
-    features, onednn = torch.cpu.get_capabilities(), cast(Any, torch.backends.mkldnn).matmul
-    if features.get("avx512_bf16") and not features.get("amx_bf16"):
-        before = onednn.fp32_precision
-        cleanup.callback(setattr, onednn, "fp32_precision", before)
-        onednn.fp32_precision = "bf16"
-        probe = torch.full((256, 256), 1 + 2**-23)
-        if not probe.equal(probe @ torch.eye(256)):
-            onednn.fp32_precision = before
-
-
-def with_tensors(config: Config, device: torch.device) -> Config:
-    """A copy for the update. A compiled graph would hold a Python number as a constant."""
-    config = copy.copy(config)
-    for key in AS_TENSORS:
-        setattr(config, key, torch.tensor(float(getattr(config, key)), device=device))
-    return config
-
-
-def compile_whole(function: Callable[..., Metrics], agent: Agent) -> Callable[..., Metrics]:
-    """As one graph for data of any length, or not at all where there is no compiler."""
-    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-    if not (shutil.which(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()):
-        say(f"note: no C++ compiler ({compiler}) or no Python.h, so training runs uncompiled")
-        return function
-    # These ride on another flag. -O2 -g0 builds twice as fast as PyTorch's choice, and runs no
-    # slower. The name of the processor's features keeps unlike nodes apart in a shared cache.
-    features = [name for name, has in torch.cpu.get_capabilities().items() if has is True]
-    flags = f"off -O2 -g0 -DCPU_{digest(sorted(features))[:8]}"
-    if importlib.import_module("torch._inductor.cpp_builder").is_gcc():
-        flags += " -fno-dse"  # or GCC 12 and 13 get a bf16 transpose wrong
-        # That function only calls the kernels, and optimising it can take half of the build.
-        flags += " -Dinductor_entry_impl=__attribute__((optimize(0)))inductor_entry_impl"
-    options: Any = {"cpp.enable_floating_point_contract_flag": flags, "size_asserts": False}
-    if agent.device.type == "cpu":  # one C++ file calls all the kernels, with fewer trial builds
-        options |= {"cpp_wrapper": True, "cpp.vec_isa_ok": True}
-        options["cpp_cache_precompile_headers"] = False  # which only many files would repay
-    torch._dynamo.config.force_nn_module_property_static_shapes = False  # so that the marks count
-    torch._dynamo.config.force_parameter_static_shapes = False
-    for tensor in filter(torch.is_tensor, [*vars(agent.data).values(), *agent.buffers()]):
-        if len(agent.data.rewards) in tensor.shape:
-            torch._dynamo.maybe_mark_dynamic(tensor, tensor.shape.index(len(agent.data.rewards)))
-    compiled = torch.compile(
-        function, fullgraph=True, dynamic=False, backend=inductor, options=options
-    )
-    return replayed(compiled)
-
-
-def first_call(compiled: Callable[[], Metrics]) -> Metrics:
-    """The call that compiles. It makes millions of objects, so garbage is collected less often."""
-    before = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        return compiled()
-    finally:
-        gc.set_threshold(*before)
-
-
-# Python maps memory anew whenever its calls pass the end of a small block of stack, which takes a
-# tenth of a compile. A frame of this size gets a block with room for all the calls inside it.
-first_call.__code__ = first_call.__code__.replace(co_stacksize=2**16)
-
-
-class GraphCall(NamedTuple):
-    graph: Callable[..., Any]
-    inputs: tuple[Any, ...]  # the draws, and every tensor of the agent that the graph reads
-    outputs: Any
-
-
-LAST_CALL: deque[GraphCall] = deque(maxlen=1)
-
-
-def inductor(traced: Any, example: list[Any], options: dict[str, Any]) -> Callable[..., Any]:
-    """PyTorch's usual compiler. Its graphs here also note their call, for `replayed`."""
-    graph: Any = torch._inductor.compile(traced, example, options)
-
-    def noted(*inputs: Any) -> Any:
-        outputs = graph(*inputs)
-        LAST_CALL.append(GraphCall(graph, inputs, outputs))
-        return outputs
-
-    return noted
-
-
-def substitute(items: Iterable[Any], old: Iterable[Any], new: Iterable[Any]) -> list[Any]:
-    """`items`, with each that is one of `old` replaced by its match in `new`."""
-    matches = dict(zip(map(id, old), new, strict=True))
-    return [matches.get(id(item), item) for item in items]
-
-
-def replayed(compiled: Callable[..., Metrics]) -> Callable[..., Metrics]:
-    """Most calls go straight to the graph, since PyTorch's checks take an eighth of an update."""
-    firsts: dict[tuple, tuple[GraphCall, list[Any], Metrics]] = {}
-    calls = Counter[tuple]()
-
-    def call(*arguments: Any, **options: Any) -> Metrics:
-        draws = tree_leaves(arguments)
-        form = *options.items(), *(getattr(draw, "shape", draw) for draw in draws)
-        calls[form] += 1
-        if form not in firsts:
-            metrics = first_call(partial(compiled, *arguments, **options))
-            if LAST_CALL:  # which stays empty under TORCHDYNAMO_DISABLE=1
-                firsts[form] = LAST_CALL.pop(), draws, metrics
-            return dict(metrics)
-        first, first_draws, first_metrics = firsts[form]
-        inputs = substitute(first.inputs, first_draws, draws)
-        if calls[form] % 101 != 2:  # a prime, so that the checks meet each phase of a schedule
-            old, new = [*first.outputs, *first_draws], [*first.graph(*inputs), *draws]
-            values = substitute(first_metrics.values(), old, new)
-            return dict(zip(first_metrics, values, strict=True))
-        metrics = compiled(*arguments, **options)
-        graph, read, _ = LAST_CALL.pop()
-        same = all(a is b for a, b in zip(inputs, read, strict=False) if torch.is_tensor(a))
-        remedy = "Keep it in a tensor and change that in place, or make it a keyword option"
-        require(same and graph is first.graph, f"a value in the compiled update changed. {remedy}")
-        return metrics
-
-    return call
-
-
 def cuda_graph(step: Callable[[], Metrics]) -> Iterator[Metrics]:
     """The results of calling `step` again and again, from kernels that are recorded once."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     for _ in range(3):  # libraries set up in a stream's first calls, which cannot be recorded
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            metrics = step()
-        torch.cuda.current_stream().wait_stream(stream)
-        yield metrics
-    with torch.cuda.graph(graph, stream=stream):  # records, and runs nothing
-        metrics = step()
+        yield step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=torch.cuda.current_stream()):
+        metrics = step()  # records, and runs nothing
     while True:
         graph.replay()  # draws fresh random numbers, and overwrites the same tensors
         yield metrics
 
 
-# Evaluation
-
-
 @torch.no_grad()
 def evaluate(policy: Policy, config: Config) -> dict[str, float]:
-    """Plays episodes side by side. Every evaluation of a run has the same starts."""
-    envs = [make_env(config) for _ in range(min(config.n_episodes, 25))]
-    space = envs[0].action_space
-    total = 0.0
+    """Plays the episodes side by side. Every evaluation of a run has the same starts."""
+    envs = {i: make_env(config) for i in range(config.n_episodes)}
+    space, task, total = envs[0].action_space, envs[0].unwrapped, 0.0
     successes: dict[int, bool] = {}
-    for first in range(0, config.n_episodes, len(envs)):
-        running = list(range(min(len(envs), config.n_episodes - first)))
-        seeds = [derive_seed(config.seed, "episode", first + i) for i in running]
-        starts = [envs[i].reset(seed=seeds[i])[0].ravel() for i in running]
-        observations = np.array(starts, np.float32)
-        memory = torch.zeros(len(running), policy.memory_size)
-        while running:
-            if policy.memory_size:
-                actions, memory = policy(torch.from_numpy(observations), memory)
-            else:
-                actions = policy(torch.from_numpy(observations))
-            actions = actions.numpy().reshape(-1, *space.shape).astype(space.dtype)
-            actions = actions.clip(space.low, space.high)
-            for i in running.copy():
-                observation, reward, terminated, truncated, info = envs[i].step(actions[i])
-                observations[i] = observation.ravel()
-                total += float(reward)
-                if "success" in info:
-                    successes[first + i] = successes.get(first + i) or bool(info["success"])
-                if terminated or truncated:
-                    running.remove(i)
-    for env in envs:
-        env.close()
-    results = {"eval_return": total / config.n_episodes}
-    if (score := normalized_score(envs[0].unwrapped, results["eval_return"])) is not None:
-        results["d4rl_normalized_score"] = score
-    if successes:
-        results["eval_success"] = sum(successes.values()) / config.n_episodes
-    return results
+    starts = [env.reset(seed=derive_seed(config.seed, "episode", i)) for i, env in envs.items()]
+    observations = np.array([start.ravel() for start, _ in starts], np.float32)
+    x, memory = torch.from_numpy(observations), torch.zeros(len(envs), policy.memory_size)
+    while envs:
+        actions, memory = policy(x, memory) if policy.memory_size else (policy(x), memory)
+        actions = actions.numpy().reshape(-1, *space.shape).clip(space.low, space.high)
+        for i, env in list(envs.items()):
+            observation, reward, terminated, truncated, info = env.step(actions[i])
+            observations[i] = observation.ravel()  # which `x` shares
+            total += float(reward)
+            if "success" in info:
+                successes[i] = successes.get(i) or bool(info["success"])
+            if terminated or truncated:
+                envs.pop(i).close()
+    mean = total / config.n_episodes
+    results = {"eval_return": mean, "d4rl_normalized_score": score(task, mean)}
+    results["eval_success"] = sum(successes.values()) / config.n_episodes if successes else None
+    return {key: value for key, value in results.items() if value is not None}
 
 
-def normalized_score(task: Any, total_reward: float | None) -> float | None:
-    if total_reward is None or not hasattr(task, "get_normalized_score"):
-        return None
-    return 100 * float(task.get_normalized_score(total_reward))
+def score(task: Any, total_reward: float | None) -> float | None:
+    known = total_reward is not None and hasattr(task, "get_normalized_score")
+    return 100 * float(task.get_normalized_score(total_reward)) if known else None
 
 
-class Evaluation:
-    """An evaluation in a forked process, which shares nothing with training from then on."""
+def evaluate_in_a_fork(policy: Policy, config: Config, results: Connection) -> None:
+    def exit_with_the_run() -> None:
+        cast(Any, multiprocessing.parent_process()).join()
+        os._exit(1)
 
-    def __init__(self, policy: Policy, config: Config) -> None:
-        self.policy = policy
-        self.pipe, sender = multiprocessing.Pipe(duplex=False)
-        fork = multiprocessing.get_context("fork")
-        self.process = fork.Process(target=self.work, args=(config, sender))
-        self.process.start()
-        sender.close()
-
-    def work(self, config: Config, sender: Any) -> None:
-        def exit_with_the_run() -> None:
-            cast(Any, multiprocessing.parent_process()).join()
-            os._exit(1)
-
-        threading.Thread(target=exit_with_the_run, daemon=True).start()
-        for number in STOP_SIGNALS:  # the run decides what a signal ends
-            signal.signal(number, signal.SIG_IGN)
-        gc.freeze()  # or the collector might free the run's CUDA tensors here
-        torch.set_num_threads(1)
-        torch.manual_seed(derive_seed(config.seed, "evaluation"))
-        np.random.seed(derive_seed(config.seed, "evaluation"))
-        try:
-            sender.send(evaluate(self.policy, config))
-        except (Exception, Refusal) as error:
-            traceback.print_exc()
-            sender.send(f"{type(error).__name__}: {error}")
-
-    def results(self) -> dict[str, float]:
-        answer: Any = "its process died"
-        with suppress(EOFError):
-            answer = self.pipe.recv()
-        self.process.join(timeout=1)
-        self.close()
-        require(isinstance(answer, dict), answer)
-        return answer
-
-    def close(self) -> None:
-        self.process.kill()
-        self.process.join()
+    threading.Thread(target=exit_with_the_run, daemon=True).start()
+    gc.freeze()  # or the collector might free the run's CUDA tensors here
+    torch.set_num_threads(1)
+    np.random.seed(derive_seed(config.seed, "evaluation"))
+    torch.manual_seed(derive_seed(config.seed, "evaluation"))
+    results.send(evaluate(policy, config))
 
 
-# Files
-
-
-def code_digest(code: ast.AST | list[ast.stmt]) -> str:
+def code_digest(source: bytes) -> str:
     """The same for code that differs only in comments, docstrings and layout."""
-
-    def is_docstring(node: Any) -> bool:
-        return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
     def plain(node: Any) -> Any:  # ast.dump differs between versions of Python
         if isinstance(node, list):
-            return [plain(item) for item in node if not is_docstring(item)]
+            texts = [x for x in node if isinstance(x, ast.Expr) and type(x.value) is ast.Constant]
+            return [plain(x) for x in node if x not in texts]
         if isinstance(node, ast.AST):
             parts = {name: plain(x) for name, x in ast.iter_fields(node) if x not in (None, [])}
             return [type(node).__name__, parts]
         return repr(node)
 
-    return digest(plain(code))[:12]
+    return digest(plain(ast.parse(source)))[:12]
 
 
-CODE = code_digest(ast.parse(SOURCE))
+CODE = code_digest(SOURCE)
 
 
 def env_code(task: Any) -> str:
     """The version of the modules that define the environment's classes."""
-    names = {kind.__module__ for kind in type(task).__mro__} - sys.stdlib_module_names
-    modules = map(sys.modules.get, names - {"gymnasium.core"})
+    names = {kind.__module__ for kind in type(task).__mro__} - {"gymnasium.core"}
+    modules = map(sys.modules.get, names - sys.stdlib_module_names)
     files = [Path(getattr(module, "__file__", None) or "") for module in modules]
-    sources = [file.read_bytes() for file in files if file.suffix == ".py"]
-    return digest(sorted(code_digest(ast.parse(source)) for source in sources))[:12]
+    return digest(sorted(code_digest(x.read_bytes()) for x in files if x.suffix == ".py"))[:12]
 
 
 def export(policy: Policy, observation_size: int, columns: str) -> bytes:
@@ -1147,8 +827,7 @@ def export(policy: Policy, observation_size: int, columns: str) -> bytes:
     program = torch.export.export(policy, example, dynamic_shapes=shapes)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # which holds paths and source lines
-    archive = io.BytesIO()
-    torch.export.save(program, archive, extra_files={"columns.json": columns})
+    torch.export.save(program, archive := io.BytesIO(), extra_files={"columns.json": columns})
     return archive.getvalue()
 
 
@@ -1157,10 +836,9 @@ def write_whole(path: Path, content: bytes | dict[str, Any]) -> None:
     if isinstance(content, dict) and path.suffix == ".json":
         content = f"{json.dumps(content, indent=2)}\n".encode()
     elif isinstance(content, dict):
-        archive = io.BytesIO()  # torch.save to a file would not say that the disk is full
-        torch.save(content, archive)
+        torch.save(content, archive := io.BytesIO())  # to a file, it would not name a full disk
         content = archive.getvalue()
-    part = Path(f"{path}.part")
+    part = Path(f"{path}.{uuid.uuid4().hex[:8]}.part")
     with blame(f"cannot write {path}"), ExitStack() as stack:
         path.parent.mkdir(exist_ok=True)
         stack.callback(part.unlink, missing_ok=True)
@@ -1171,34 +849,32 @@ def write_whole(path: Path, content: bytes | dict[str, Any]) -> None:
         part.replace(path)
 
 
-def load_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
     """What `write_whole` made of a dictionary, if it is whole and holds no code."""
     require(path.exists(), f"{path} does not exist")
     with blame(f"{path} is damaged, or is not a file that a run wrote"):
         if path.suffix == ".json":
             record = json.loads(path.read_bytes())
         else:
-            with zipfile.ZipFile(path) as archive:
-                require(not archive.testzip(), "a checksum does not match")
-            objects = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-            require(not objects, f"it holds Python objects, {objects}")
+            require(not zipfile.ZipFile(path).testzip(), "a checksum does not match")
+            require(not torch.serialization.get_unsafe_globals_in_checkpoint(path), "it holds code")
             record = torch.load(path, map_location="cpu", weights_only=True)
-        require(record["format"] > 0 and record["algorithm"], "it names no format or algorithm")
-    return record
-
-
-def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
-    record = load_record(path)
-    found, writer = record["format"], record["algorithm"]
-    require(found <= FORMAT, f"{path} has format {found}, newer than this script's {FORMAT}")
-    require(found == FORMAT, f"{path} has format {found}: run tools/upgrade.py on its folder")
+        found, writer = record["format"], record["algorithm"]
+    require(found == HEADER["format"], f"{path} has format {found}; see tools/upgrade.py")
     require(writer == algorithm, f"{path} is from {writer}, not {algorithm}")
     return record
 
 
-def config_text(config: Config) -> str:
-    settings = pyrallis.encode(config) | {"existing": "auto"}  # so that reuse restarts nothing
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+def lock(path: Path, wait: bool) -> BinaryIO:
+    """Held until the file is closed or the process dies. Without `wait`, a held one is refused."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        require(not isinstance(error, BlockingIOError), "another process is running in it")
+        say(f"note: the file system cannot lock {path}, so do not start the same job twice")
+    return file
 
 
 def identify(config: Config, *sources: object) -> str:
@@ -1218,53 +894,9 @@ def run_folder(config: Config, identity: str) -> Path:
     return runs / f"{name}-{identity[:10]}"
 
 
-@contextmanager
-def hold(path: Path, wait_for: str = "") -> Iterator[None]:
-    """A lock that a killed process does not keep. Without `wait_for`, a held one is refused."""
-    lock: Any = filelock.FileLock(path)
-    patience = 1.0
-    with tempfile.TemporaryFile(dir=path.parent) as probe:
-        try:
-            fcntl.flock(probe, fcntl.LOCK_EX)
-        except OSError:  # as on some Lustre mounts: then a marker that expires unless it is renewed
-            lock = filelock.SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS)
-            patience = 1.5 * LEASE_SECONDS
-    with suppress(filelock.Timeout):
-        lock.acquire(timeout=1)
-    if not lock.is_locked:
-        say(f"Waiting for {wait_for or 'another process'}, which holds {lock.lock_file}")
-        with suppress(filelock.Timeout):
-            lock.acquire(timeout=-1 if wait_for else patience)
-    require(lock.is_locked, "another process is running in it")
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def claim(folder: Path, restart: bool, cleanup: ExitStack) -> None:
-    """Lock the run folder against a second process. A restart first moves an earlier run aside."""
-    if not (restart or folder.exists()):
-        for other in folder.parent.glob(f"{folder.name[:-10]}??????????/checkpoint.pt"):
-            message = f"{other.parent} has an older format, and may be this run"
-            known = other.with_name("status.json").exists()
-            require(known, f"{message}. Run tools/upgrade.py on {folder.parent}, or move it away")
-    with blame(f"cannot use the run folder {folder}"):
-        folder.mkdir(parents=True, exist_ok=True)
-        cleanup.enter_context(hold(folder / ".lock"))
-        if restart and any(folder.glob("[!.]*")):
-            names = (Path(f"{folder}.old{n}") for n in count(1))
-            aside = folder.rename(next(name for name in names if not name.exists()))
-            print(f"Moved the earlier run to {aside}")
-            claim(folder, restart, cleanup)
-
-
-# The run
-
-
 def progress_bar(**options: Any) -> tqdm:
     """One that writes seldom into a job's log."""
-    return tqdm(mininterval=0.5 if sys.stderr.isatty() else 30, miniters=1, **options)
+    return tqdm(mininterval=0.5 if sys.stderr.isatty() else 30, miniters=0, **options)
 
 
 @dataclass
@@ -1283,382 +915,294 @@ class Progress:
     log: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
 
 
-class Log:
-    """Lines go to metrics.jsonl and wandb in order, each as soon as it has its evaluation."""
-
-    def __init__(self, folder: Path, config: Config, progress: Progress) -> None:
-        self.path = folder / "metrics.jsonl"
-        self.lines = progress.log
-        self.evaluations: dict[int, Evaluation] = {}  # under way, by step
-        self.written = 0
-        write_whole(self.path, b"")  # a killed run wrote lines that it will now make again
-        with blame("wandb"):
-            self.tracker = start_wandb(folder, config, progress) if config.track else None
-            self.first_untracked = self.tracker.step if self.tracker else math.inf
-
-    def collect(self) -> dict[str, float]:
-        """Take in the oldest evaluations, as far as they have ended. Returns the last results."""
-        results = {}
-        for step, evaluation in list(self.evaluations.items()):
-            if not evaluation.pipe.poll():
-                break
-            with blame(f"the evaluation after update {step:,} failed"):
-                results = evaluation.results()
-            next(line for line in self.lines if line["step"] == step).update(results)
-            del self.evaluations[step]
-        return results
-
-    def write(self) -> None:
-        for line in self.lines[self.written :]:
-            if line["step"] in self.evaluations:
-                break
-            with blame(f"cannot write {self.path}"), self.path.open("a") as file:
-                print(json.dumps(line), file=file)
-            if self.tracker and line["step"] >= self.first_untracked:
-                self.tracker.log(dict(line), step=line["step"], commit=True)
-            self.written += 1
-
-    def close(self, failed: bool) -> None:
-        for evaluation in self.evaluations.values():
-            evaluation.close()
-        if self.tracker:
-            self.tracker.finish(exit_code=int(failed))
-
-
-def start_wandb(folder: Path, config: Config, progress: Progress) -> Any:
-    wandb = importlib.import_module("wandb")
-    names = {"project": config.project, "group": config.group or None, "name": folder.name}
-    init = partial(wandb.init, config=vars(config), dir=str(folder), resume="allow", **names)
-    try:
-        return init(id=progress.wandb_id or progress.id)
-    except wandb.errors.CommError:  # as when the run was deleted there: its id is never reused
-        progress.wandb_id = uuid.uuid4().hex
-        return init(id=progress.wandb_id)
-
-
 class Run:
     """A run's folder, and all that happens beside the updates. Entering it resumes the run."""
 
-    def __init__(self, config: Config, data: Data, agent: Agent) -> None:
-        self.config = config
-        self.data = data
-        self.agent = agent
-        self.device = data.rewards.device
-        best_precision = "bf16" if has_bf16(self.device) else "fp32"
-        self.progress = Progress(config.precision.replace("auto", best_precision))
+    def __init__(self, config: Config, agent: Agent) -> None:
+        self.config, self.agent, self.data = config, agent, agent.data
+        self.on_gpu = agent.device.type == "cuda"
+        self.generator = torch.cuda if self.on_gpu else torch
+        has_bf16 = any(map(torch.cpu.get_capabilities().get, ["avx512_bf16", "amx_bf16"]))
+        if self.on_gpu:
+            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        self.progress = Progress(config.precision.replace("auto", "bf16" if has_bf16 else "fp32"))
         self.metrics: Metrics = {}  # the newest value of each, still on the device
-        self.result: dict[str, Any] = {}
-        self.status = "running"
-        self.env_code = env_code(data.task)
-        self.signal = 0
-        self.exit_at_signal = False
+        self.unevaluated: dict[int, Params] = {}  # the policies that await their scores, by step
+        self.evaluations: dict[int, Connection] = {}  # a pipe from each that is being played
+        self.status, self.signal, self.written = "stopped", 0, 0
+        self.env_code = env_code(self.data.task)
         torch.manual_seed(derive_seed(config.seed, "training"))
-        parent = self.load_model() if config.load_model else []
-        self.identity = identify(config, data.sha256, *parent)
+        parent = self.load_model(Path(config.load_model).expanduser()) if config.load_model else []
+        self.identity = identify(config, self.data.sha256, *parent)
         self.folder = run_folder(config, self.identity)
-
-    @property
-    def step(self) -> int:
-        return self.progress.step
+        self.last_step = self.progress.step + config.max_timesteps
+        length, kept = config.max_timesteps, min(config.keep_policies, config.max_timesteps)
+        self.policy_steps = {self.last_step - i * length // kept for i in range(kept)}
 
     def __enter__(self) -> Self:
         with ExitStack() as self.cleanup:
-            if not (self.folder.exists() or self.config.load_model):
-                self.mention_earlier_runs()
-            claim(self.folder, self.config.existing == "restart", self.cleanup)
-            self.last_step = self.progress.first_step + self.config.max_timesteps
-            unevaluated = self.resume()
-            set_precision(self.agent, self.progress.precision)
-            self.introduce()
-            if not self.result:
-                self.start(unevaluated)
+            torch.set_flush_denormal(True)  # Adam's averages for dead units decay into slow ones
+            self.cleanup.callback(torch.set_flush_denormal, False)
+            self.claim()
+            self.resume()
+            self.start()
             self.cleanup = self.cleanup.pop_all()  # until the exit
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+    def __exit__(self, *error: object) -> None:
         with self.cleanup:
-            if self.status == "running":
-                self.status = "stopped"
-                self.write_status()
-            if type(error) is SystemExit and self.signal:
-                if self.step > self.saved_step:
-                    self.save()
-                say(f"Stopped after update {self.step:,}. The same command resumes.")
+            for process in multiprocessing.active_children():
+                process.kill()
+            self.write_status(self.status)
+            if self.config.track:
+                self.tracker.finish(exit_code=int(self.status != "finished" and not self.signal))
 
-    def mention_earlier_runs(self) -> None:
-        """Those that differ only in their length or their data, which a user may mean to extend."""
-        for path in self.folder.parent.glob(f"{self.folder.name[:-10]}??????????/checkpoint.pt"):
-            with suppress(Exception, Refusal):  # another run's faults do not concern this one
-                status = load_record(path.with_name("status.json"))
-                length = yaml.safe_load(path.with_name("config.yaml").read_bytes())["max_timesteps"]
-                sha256, made = status["dataset_sha256"], status["step"]
-                if (
-                    identify(replace(self.config, max_timesteps=length), sha256)
-                    == status["identity"]
-                ):
-                    same_data = sha256 == self.data.sha256
-                    what = f"{made:,} updates on {'this' if same_data else 'other'} data"
-                    say(f"note: this run starts afresh, though {path.parent} has made {what}.")
-                    if (more := self.config.max_timesteps - made * same_data) > 0:
-                        say(f"To go on from it: --load_model {path.parent} --max_timesteps {more}")
+    def claim(self) -> None:
+        """Lock the folder. A restart first moves an earlier run aside."""
+        folder, restart = self.folder, self.config.existing == "restart"
+        for other in folder.parent.glob(f"{folder.name[:-10]}??????????/config.yaml"):
+            begun = {"checkpoint.pt", "result.json"} & set(os.listdir(other.parent))
+            if begun == {"checkpoint.pt"} and not (restart or folder.exists()):
+                keys = re.findall(r"(?m)^(\w+):", other.read_text(errors="replace"))
+                message = f"{other.parent} is unfinished, and began before the settings changed"
+                remedy = "tools/upgrade.py says how to finish it. Or pass --existing restart"
+                require(set(keys) == vars(self.config).keys(), f"{message}. {remedy}")
+        with blame(f"cannot use the run folder {folder}"):
+            self.cleanup.enter_context(lock(folder / ".lock", wait=False))
+            if restart and any(folder.glob("[!.]*")):
+                names = (Path(f"{folder}.old{n}") for n in count(1))
+                print(f"Moved it to {folder.rename(next(x for x in names if not x.exists()))}")
+                self.claim()
 
     def restore(self, path: Path) -> dict[str, Any]:
         """Give the agent and the random generator a checkpoint's state."""
-        checkpoint = read_record(path)
+        saved = read_record(path)
         with blame(f"{path} does not fit these settings and data"):
-            earlier = yaml.safe_load(checkpoint["config"])
-            for key in ["action_low", "action_high", *SET_AT_THE_START]:
-                value = earlier.get(key, getattr(self.config, key))
-                message = f"it was trained with {key} {json.dumps(value)}, which cannot change"
-                require(getattr(self.config, key) == value, message)
-            self.agent.load_state_dict(checkpoint["agent"])
+            earlier = yaml.safe_load(saved["config"])
+            for key in earlier.keys() & {"action_low", "action_high", *SET_AT_THE_START}:
+                same = earlier[key] == getattr(self.config, key)
+                require(same, f"it was trained with {key} {json.dumps(earlier[key])}")
+            self.agent.load_state_dict(saved["agent"] | {"reward_unit": self.agent.reward_unit})
         # Another seed, or another kind of device, starts a new stream of random numbers.
-        torch.manual_seed(derive_seed(self.config.seed, checkpoint["progress"]["step"]))
-        if checkpoint["seed"] == self.config.seed and self.device.type in checkpoint["rng"]:
-            generator = torch.cuda if self.device.type == "cuda" else torch
-            generator.set_rng_state(checkpoint["rng"][self.device.type])
-        return checkpoint
+        torch.manual_seed(derive_seed(self.config.seed, saved["progress"]["step"]))
+        if saved["seed"] == self.config.seed and self.agent.device.type in saved["rng"]:
+            self.generator.set_rng_state(saved["rng"][self.agent.device.type])
+        return saved
 
-    def load_model(self) -> list[object]:
+    def load_model(self, path: Path) -> list[object]:
         """Start from another run's weights and scalers. Returns what identifies its checkpoint."""
-        path = Path(self.config.load_model).expanduser()
+        path = path / "checkpoint.pt" if path.is_dir() else path
         states, actions = self.agent.state_scaler, self.agent.action_scaler
-        varying = states.radius > 0
-        unit = float(self.agent.reward_unit)
-        parent = self.restore(path / "checkpoint.pt" if path.is_dir() else path)["progress"]
-        self.agent.reward_unit.fill_(unit)
+        varying, saved = states.radius > 0, self.restore(path)
         with blame(f"{path} does not fit this data"):
+            status = path.with_name("status.json")  # which has the columns, if `saved` does not
+            names = (read_record(status) | saved if status.exists() else saved).get("columns")
+            same = not (names and self.data.columns) or names == self.data.columns
+            require(same, f"it has other columns, or another order of them: {names}")
             ignored = (varying & (states.radius == 0)).nonzero()[:, 0].tolist()
             require(not ignored, f"it ignores observations {ignored}, which never varied before")
-            beyond = (self.data.actions - actions.center).abs() > 1.1 * actions.radius
-            share, i = beyond.float().mean(0).max(0)
-            low, high = (actions.center[i] + side * actions.radius[i] for side in (-1, 1))
-            message = f"its action {i} stays in [{low:g}, {high:g}], and this data's does not"
-            require(share <= 0.01, f"{message}. Train a new run")
-        self.progress.step = self.progress.first_step = parent["step"]
-        return [parent["id"], parent["step"]]
+            beyond = ((self.data.actions - actions.center).abs() > 1.1 * actions.radius).float()
+            require(beyond.mean(0).max() <= 0.01, "the actions lie outside its bounds")
+        self.progress.step = self.progress.first_step = saved["progress"]["step"]
+        return [saved["progress"]["id"], self.progress.step]
 
-    def resume(self) -> dict[int, Params]:
-        """Take up what the folder holds. Returns the policies that await their evaluations."""
+    def resume(self) -> None:
+        """Take up what the folder holds. For a finished run, print its result and exit."""
         result, checkpoint = self.folder / "result.json", self.folder / "checkpoint.pt"
-        unevaluated = {}
         if result.exists():
-            self.result = read_record(result)
-            self.status = "finished"
-            kept = {key: self.result[key] for key in ("precision", "code", "runaway_q_step")}
-            self.progress = Progress(step=self.last_step, **kept)
+            self.progress.code = read_record(result)["code"]
         elif checkpoint.exists():
             saved = self.restore(checkpoint)
             self.progress = Progress(**saved["progress"])
-            unevaluated = saved["unevaluated"]
-        else:
-            return {}
-        same_code = self.progress.code[-1]["version"] == CODE
-        message = f"this script's code has changed since it wrote {self.folder}"
-        choice = "--existing resume goes on with that run, and --existing restart moves it aside"
-        require(same_code or self.config.existing == "resume", f"{message}. {choice}")
-        print("This run has finished." if self.result else f"Resuming after update {self.step:,}.")
-        return unevaluated
+            self.unevaluated = saved["unevaluated"]
+        code = self.progress.code
+        if not code or code[-1]["version"] != CODE:
+            message = f"this script's code has changed since it wrote {self.folder}"
+            choice = (
+                "--existing resume goes on with that run, and --existing restart moves it aside"
+            )
+            require(not code or self.config.existing == "resume", f"{message}. {choice}")
+            code.append({"version": CODE, "after_step": self.progress.step})
+        if result.exists():
+            print("This run has finished.")
+            self.print_result(read_record(result))
+            sys.exit(0)
 
-    def describe(self, total_reward: float) -> str:
-        score = normalized_score(self.data.task, total_reward)
-        text = f"return {total_reward:.1f}"
-        return text if score is None else f"score {score:.1f} ({text})"
-
-    def introduce(self) -> None:
-        data = self.data
-        size = f"{len(data.rewards):,} transitions, {len(data.returns):,} episodes"
-        print(f"Data: {size}, mean {self.describe(data.mean_return)}")
-        print(f"Origin: {data.origin}")
-        print(f"Device: {self.device}, precision {self.progress.precision}")
-        print(f"Run folder: {self.folder}", flush=True)
-        if constant := (self.agent.state_scaler.radius == 0).nonzero()[:, 0].tolist():
-            say(f"note: observations {constant} never vary in the data, so the policy ignores them")
-        if self.agent.reward_unit != 1:
-            say(f"note: Q and the losses count rewards in units of {self.agent.reward_unit:.3g}")
-
-    def start(self, unevaluated: dict[int, Params]) -> None:
+    def start(self) -> None:
         """Write the folder's first files, and set up wandb, the signals and the clocks."""
-        if not self.progress.code or self.progress.code[-1]["version"] != CODE:
-            self.progress.code.append({"version": CODE, "after_step": self.step})
-        self.write_status()
+        config, data, progress = self.config, self.data, self.progress
+        size = f"{len(data.rewards):,} transitions, {len(data.returns):,} episodes"
+        print(f"Data: {size}, mean {self.describe(data.mean_return)}\nOrigin: {data.origin}")
+        print(f"Device: {self.agent.device}, precision {progress.precision}")
+        print(f"Run folder: {self.folder}, from update {progress.step:,}", flush=True)
+        if ignored := (self.agent.state_scaler.radius == 0).nonzero()[:, 0].tolist():
+            say(f"note: observations {ignored} never vary in the data, so the policy ignores them")
+        if config.track:
+            with blame("wandb"):
+                self.start_wandb()
+        self.write_status("running")
+        settings = pyrallis.encode(config) | {"existing": "auto"}  # so that reuse restarts nothing
+        self.settings = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+        write_whole(self.folder / "config.yaml", self.settings.encode())
         write_whole(self.folder / "scripts" / f"{CODE}.py", SOURCE)
-        write_whole(self.folder / "config.yaml", config_text(self.config).encode())
-        self.logger = Log(self.folder, self.config, self.progress)
-        self.cleanup.callback(lambda: self.logger.close(failed=not (self.result or self.signal)))
-        for step, weights in unevaluated.items():
-            self.logger.evaluations[step] = Evaluation(self.frozen_policy(weights), self.config)
-        for number in STOP_SIGNALS:
+        write_whole(self.folder / "metrics.jsonl", b"")  # a killed run wrote lines beyond its save
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR2:  # Slurm's, before a limit
             self.cleanup.callback(signal.signal, number, signal.signal(number, self.on_signal))
-        tune_cpu(self.cleanup)
-        self.started = time.monotonic() - self.progress.wall_seconds
-        self.saved_at = self.collected_at = time.monotonic()
-        self.saved_step = self.step
-        self.timed_from = self.logged_at = self.step, time.perf_counter()
-        self.logger.write()
+        set_precision(self.agent, progress.precision)
+        if self.on_gpu:  # a CUDA graph cannot be recorded on the default stream
+            torch.cuda.synchronize()
+            self.cleanup.enter_context(torch.cuda.stream(torch.cuda.Stream()))
+        self.warm_step = progress.step + 2  # by when all has been compiled
+        self.saved_at = time.monotonic()
+        self.timed_from = self.logged_at = progress.step, time.monotonic()
+        for step in self.unevaluated:
+            self.start_evaluation(step)
+
+    def start_wandb(self) -> None:
+        wandb, config, progress = importlib.import_module("wandb"), self.config, self.progress
+        names = {"project": config.project, "group": config.group or None, "name": self.folder.name}
+        init = partial(wandb.init, config=vars(config), dir=self.folder, resume="allow", **names)
+        try:
+            self.tracker = init(id=progress.wandb_id or progress.id)
+        except wandb.errors.CommError as error:
+            require("deleted" in str(error), str(error))  # a deleted run's id cannot be used again
+            progress.wandb_id = uuid.uuid4().hex
+            self.tracker = init(id=progress.wandb_id)
 
     def on_signal(self, number: int, frame: object) -> None:
         self.signal = number
-        if self.exit_at_signal:
-            self.stop()
-
-    def stop(self) -> None:
-        """Exit as the signal asked. Leaving the `with` block saves."""
-        self.exit_at_signal = False
-        sys.exit(128 + self.signal)
-
-    @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """For slow work that leaves the agent alone, so that a signal need not wait for it."""
-        before = self.exit_at_signal
-        self.exit_at_signal = True
-        if self.signal:
-            self.stop()
-        try:
-            yield
-        finally:
-            self.exit_at_signal = before
-        self.timed_from = self.step + 1, time.perf_counter()
+        if self.progress.step < self.warm_step:  # there is nothing to save, and a compile is slow
+            sys.exit(128 + number)
 
     def accelerate(self, function: Callable, draw: Callable, calls: int = 0) -> Callable:
-        """`function(*draw(), **options)`, with a graph of its own for each choice of options."""
+        """`function(*draw(), **options)`, compiled whole. A GPU replays it as one CUDA graph."""
         is_long = (calls or self.config.max_timesteps) >= COMPILE_FROM
         wanted = is_long if self.config.compile is None else self.config.compile
-        compiled = compile_whole(function, self.agent) if wanted else function
-        forms: dict[tuple, Callable[[], Metrics]] = {}
+        compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+        can = shutil.which(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()
+        if wanted and can:
+            options: Any = {"cpp_wrapper": not self.on_gpu, "size_asserts": False}
+            if "clang" not in compiler:  # or GCC 12 and 13 get a bf16 transpose wrong
+                options["cpp.enable_floating_point_contract_flag"] = "off -fno-dse"
+            function = torch.compile(function, fullgraph=True, dynamic=False, options=options)
+        elif wanted:
+            say(f"note: no C++ compiler ({compiler}) or no Python.h, so training runs uncompiled")
 
-        def call_once(**options: Any) -> Metrics:
-            return compiled(*draw(), **options)
+        @cache  # so that each choice of options has a graph of its own
+        def results(**options: bool) -> Iterator[Metrics]:
+            def step() -> Metrics:
+                return function(*draw(), **options)
 
-        def call(**options: Any) -> Metrics:
-            key = tuple(options.items())
-            if key in forms:
-                return forms[key]()
-            forms[key] = partial(call_once, **options)
-            if wanted and self.device.type == "cuda":
-                forms[key] = partial(next, cuda_graph(forms[key]))
-            if compiled is function:
-                return forms[key]()
-            say("Compiling, which takes a minute or two the first time.")
-            if not self.exit_at_signal:  # a signal may end this call halfway through an update,
-                if self.step > self.saved_step + 100:
-                    self.save()
-                self.saved_step = self.step  # and then nothing must be saved
-            with self.interruptible():
-                return forms[key]()
+            return cuda_graph(step) if wanted and self.on_gpu else iter(step, None)
 
-        return call
+        return lambda **options: next(results(**options))
 
     @cached_property
     def bar(self) -> tqdm:
-        bar = progress_bar(total=self.last_step, initial=self.step, unit="update")
+        bar = progress_bar(total=self.last_step, initial=self.progress.step, unit="update")
         return self.cleanup.enter_context(bar)
 
     def record(self, step: int, metrics: Metrics) -> None:
-        """Count an update and keep its metrics. Once a second, bring the log up to date."""
+        """Count an update, and keep its metrics."""
         self.bar.update()
         self.progress.step = step
         self.metrics |= metrics
-        if time.monotonic() - self.collected_at > 1:
-            self.collect()
-            self.logger.write()
+        if step <= self.warm_step:
+            self.restart_clock()
 
-    def collect(self, leave: float = math.inf) -> None:
-        """Take in the evaluations that have ended, and wait until at most `leave` have not."""
-        self.collected_at = time.monotonic()
-        while True:
-            if results := self.logger.collect():
-                self.bar.set_postfix_str(self.describe(results["eval_return"]), refresh=False)
-            if len(self.logger.evaluations) <= leave or self.signal:
-                return
-            time.sleep(0.01)
+    def restart_clock(self) -> None:
+        """Leave what has just happened out of `steps_per_second`."""
+        self.timed_from = self.progress.step, time.monotonic()
 
     def read_metrics(self) -> None:
         """Where training waits for the device, and where it ends if it has blown up."""
         tensors = self.metrics | self.agent.state_dict()
         finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist()
         if not all(finite):
-            self.collect(leave=0)
-            self.logger.write()
             self.status = "diverged"
-            self.write_status()
-            what = f"{list(tensors)[finite.index(False)]} is not finite after update {self.step:,}"
-            require(False, f"{what}. The run has diverged; any earlier checkpoint stays whole")
+            self.write_log(leave=0)
+            what = f"{list(tensors)[finite.index(False)]} is not finite"
+            sys.exit(f"error: {what} after update {self.progress.step:,}. The run has diverged")
         self.progress.latest |= {key: value.tolist() for key, value in self.metrics.items()}
 
-    def log(self) -> None:
-        """Add this step's line to the log, unless it is there."""
-        progress = self.progress
-        if progress.log and progress.log[-1]["step"] == self.step:
-            return
+    def log(self, evaluate: bool) -> None:
+        """Add this step's line. An evaluation joins it later, and training waits only for eight."""
         self.read_metrics()
+        progress, step = self.progress, self.progress.step
         clocks = {"steps_per_second": self.timed_from, "overall_steps_per_second": self.logged_at}
-        for name, (since_step, since) in clocks.items():  # the first leaves out rollouts and waits
-            if (updates := self.step - since_step) > 0:
-                progress.latest[name] = updates / (time.perf_counter() - since)
-        self.timed_from = self.logged_at = self.step, time.perf_counter()
-        progress.log.append({"step": self.step, **progress.latest})
-        q = progress.latest.get("q_mean", -math.inf)
-        if not progress.runaway_q_step and q > self.runaway_q:
-            progress.runaway_q_step = self.step
-            self.warn_of_runaway_q()
+        for name, (step_then, then) in clocks.items():
+            if step > step_then:
+                progress.latest[name] = (step - step_then) / (time.monotonic() - then)
+        self.logged_at = step, time.monotonic()
+        progress.log.append({"step": step, **progress.latest})
+        if not progress.runaway_q_step and progress.latest.get("q_mean", 0) > self.runaway_q:
+            progress.runaway_q_step = step
+            say(f"warning: by update {step:,}, Q has run away beyond what the rewards add up to")
+        if evaluate and self.config.env:
+            self.unevaluated[step] = self.frozen_policy().state_dict()
+            self.start_evaluation(step)
+        self.write_log(leave=8)
+        self.restart_clock()
 
     @cached_property
     def runaway_q(self) -> float:
         """The most that the rewards can add up to, plus a margin as large as their sum can be."""
         rewards = self.data.rewards / self.agent.reward_unit
         best = max(float(rewards.max()), 0) + self.agent.largest_bonus
-        margin = float(rewards.abs().max()) or 1
-        return (best + margin) / max(1 - self.config.discount, 1e-9)
+        return (best + (float(rewards.abs().max()) or 1)) / max(1 - self.config.discount, 1e-9)
 
-    def warn_of_runaway_q(self) -> None:
-        what = "mean Q was far above what the rewards can add up to"
-        meaning = "The critics have run away, and the policy is likely to be poor"
-        say(f"warning: after update {self.progress.runaway_q_step:,}, {what}. {meaning}.")
+    def start_evaluation(self, step: int) -> None:
+        (policy := self.frozen_policy()).load_state_dict(self.unevaluated[step])
+        self.evaluations[step], sender = multiprocessing.Pipe(duplex=False)
+        fork = multiprocessing.get_context("fork")
+        fork.Process(target=evaluate_in_a_fork, args=(policy, self.config, sender)).start()
+        sender.close()
 
-    def frozen_policy(self, weights: Params | None = None) -> Policy:
+    def write_log(self, leave: int) -> None:
+        """Lines go out in order, each with its evaluation. Up to `leave` of those stay pending."""
+        for line in self.progress.log[self.written :]:
+            if pipe := self.evaluations.get(step := line["step"]):
+                while len(self.evaluations) > leave and not pipe.poll(0.2):
+                    self.show(f"waiting for the evaluation after update {step:,}")
+                    self.save_if_due()
+                if not pipe.poll():
+                    break
+                try:
+                    line |= pipe.recv()
+                except EOFError:
+                    self.save()
+                    sys.exit(
+                        f"error: the evaluation after update {step:,} failed. The run is saved"
+                    )
+                del self.evaluations[step], self.unevaluated[step]
+                self.show(self.describe(line["eval_return"]))
+                if not math.isfinite(line["eval_return"]):
+                    say(f"warning: the return after update {step:,} is not finite")
+            with blame("cannot write the log"), (self.folder / "metrics.jsonl").open("a") as file:
+                print(json.dumps(line), file=file)
+            if self.config.track and step >= self.tracker.step:
+                self.tracker.log(dict(line), step=step, commit=True)
+            self.written += 1
+
+    def show(self, text: str) -> None:
+        self.bar.set_postfix_str(text, refresh=False)
+        self.bar.update(0)
+
+    def frozen_policy(self) -> Policy:
         policy = copy.deepcopy(self.agent.policy()).cpu().eval()
         set_precision(policy, "fp32")
-        if weights:
-            policy.load_state_dict(weights)
         return policy
 
-    def evaluate_in_background(self) -> None:
-        """The results join this step's line of the log when they are ready."""
-        self.log()
-        if self.config.env:
-            self.collect(leave=MAX_EVALUATIONS - 1)
-            self.logger.evaluations[self.step] = Evaluation(self.frozen_policy(), self.config)
-            self.timed_from = self.step, time.perf_counter()
-
-    def write_policy(self, path: Path) -> None:
-        size = self.data.observations.shape[1]
-        write_whole(path, export(self.frozen_policy(), size, self.data.columns))
-
-    def policy_is_due(self) -> bool:
-        """At `keep_policies` evenly spaced steps, of which the run's last is one."""
-        done, kept = self.step - self.progress.first_step, self.config.keep_policies
-        return done * kept % self.config.max_timesteps < kept
-
-    def keep_policy(self) -> None:
+    def write_policy(self, name: str) -> None:
         self.read_metrics()
-        self.write_policy(self.folder / "policies" / f"{self.step}.pt2")
-        self.timed_from = self.step, time.perf_counter()
-
-    def checkpoint_is_due(self) -> bool:
-        return time.monotonic() - self.saved_at >= self.config.checkpoint_seconds
-
-    def header(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "algorithm": ALGORITHM,
-            "seed": self.config.seed,
-            "script_sha256": hashlib.sha256(SOURCE).hexdigest(),
-        }
+        size = self.data.observations.shape[1]
+        write_whole(self.folder / name, export(self.frozen_policy(), size, self.data.columns))
+        self.restart_clock()
 
     def facts(self) -> dict[str, Any]:
         """What the tools need to know of a run, finished or not."""
-        return self.header() | {
+        return HEADER | {
+            "seed": self.config.seed,
             "env": self.config.env,
             "env_code": self.env_code,
             "dataset_sha256": self.data.sha256,
@@ -1669,71 +1213,73 @@ class Run:
             "runaway_q_step": self.progress.runaway_q_step,
         }
 
-    def write_status(self) -> None:
+    def write_status(self, status: str) -> None:
         """A killed run's still says that it is running, but its `.lock` is free."""
-        status = {"status": self.status, "step": self.step, "identity": self.identity}
-        write_whole(self.folder / "status.json", self.facts() | status)
+        now = {"status": status, "step": self.progress.step, "identity": self.identity}
+        write_whole(self.folder / "status.json", self.facts() | now)
 
     def save(self) -> None:
+        if self.status == "diverged":
+            return
         self.read_metrics()
-        self.logger.write()
-        evaluations = self.logger.evaluations
-        self.progress.wall_seconds = time.monotonic() - self.started
-        generator = torch.cuda if self.device.type == "cuda" else torch
-        checkpoint = self.header() | {
-            "config": config_text(self.config),
+        self.progress.wall_seconds += time.monotonic() - self.saved_at
+        self.saved_at = time.monotonic()
+        checkpoint = self.facts() | {
+            "config": self.settings,
             "agent": self.agent.state_dict(),
-            "rng": {self.device.type: generator.get_rng_state()},
+            "rng": {self.agent.device.type: self.generator.get_rng_state()},
             "progress": vars(self.progress),
-            "unevaluated": {step: x.policy.state_dict() for step, x in evaluations.items()},
+            "unevaluated": self.unevaluated,
         }
         write_whole(self.folder / "checkpoint.pt", checkpoint)
-        self.write_status()
-        self.saved_at = time.monotonic()
-        self.saved_step = self.step
+        self.write_status("running")
+
+    def save_if_due(self) -> None:
+        """By the clock, or before the exit that Ctrl-C or SIGTERM asked for."""
+        if number := self.signal:
+            self.save()
+            say(f"Stopped after update {self.progress.step:,}. The same command resumes.")
+            sys.exit(128 + number)
+        if time.monotonic() - self.saved_at >= self.config.checkpoint_seconds:
+            self.save()
+
+    def describe(self, total_reward: float) -> str:
+        text, points = f"return {total_reward:.1f}", score(self.data.task, total_reward)
+        return text if points is None else f"score {points:.1f} ({text})"
+
+    def print_result(self, result: dict[str, Any]) -> None:
+        if (final := result["final_return"]) is not None:
+            print(f"Final {self.describe(final)}, the mean of the last evaluations (at most 10)")
+            print(f"Data's {self.describe(result['dataset_return'])}")
+        print(f"Policy: {self.folder / 'policy.pt2'}")
+        if result["runaway_q_step"]:
+            say("warning: Q has run away in this run, so the policy is likely to be poor")
 
     def finish(self) -> None:
-        """Wait for the evaluations. Write the policy and the result, or whichever is missing."""
-        policy = self.folder / "policy.pt2"
-        if not self.result:
-            self.write_policy(policy)
-            self.collect(leave=0)
-            if self.signal:
-                self.stop()
-            self.save()
-            self.bar.close()
-            self.write_result()
-        elif not policy.exists():
-            self.restore(self.folder / "checkpoint.pt")
-            self.write_policy(policy)
-        self.status = "finished"
-        self.write_status()
-        if (final := self.result["final_return"]) is not None:
-            print(f"Final {self.describe(final)}, the mean of the last evaluations (at most 10)")
-            print(f"Data's {self.describe(self.result['dataset_return'])}")
-        print(f"Policy: {policy}")
-        if self.progress.runaway_q_step:
-            self.warn_of_runaway_q()
-
-    def write_result(self) -> None:
-        returns = [line["eval_return"] for line in self.progress.log if "eval_return" in line]
-        final = float(np.mean(returns[-10:])) if returns else None
-        libraries = [sys.modules.get(name) for name in ("torch", "numpy", "gymnasium", "mujoco")]
-        versions = {library.__name__: library.__version__ for library in libraries if library}
+        self.write_policy("policy.pt2")
+        self.save()
+        self.write_log(leave=0)
+        self.save()
+        self.bar.close()
+        returns = [x["eval_return"] for x in self.progress.log if "eval_return" in x][-10:]
+        final = float(np.mean(returns)) if returns and np.isfinite(returns).all() else None
+        libraries = filter(None, map(sys.modules.get, ["torch", "numpy", "gymnasium", "mujoco"]))
+        versions = {library.__name__: library.__version__ for library in libraries}
         result = self.facts() | {
-            "steps": self.step,
+            "steps": self.last_step,
             "final_return": final,
-            "final_score": normalized_score(self.data.task, final),
+            "final_score": score(self.data.task, final),
             "last_evaluation": self.progress.log[-1],
             "dataset_return": self.data.mean_return,
-            "dataset_score": normalized_score(self.data.task, self.data.mean_return),
+            "dataset_score": score(self.data.task, self.data.mean_return),
             "reward_unit": float(self.agent.reward_unit),
             "versions": {"python": platform.python_version(), **versions},
-            "device": torch.cuda.get_device_name() if self.device.type == "cuda" else "cpu",
-            "wall_seconds": time.monotonic() - self.started,
+            "device": torch.cuda.get_device_name() if self.on_gpu else "cpu",
+            "wall_seconds": self.progress.wall_seconds,
         }
         write_whole(self.folder / "result.json", result)
-        self.result = result
+        self.status = "finished"
+        self.print_result(result)
 
 
 def main(argv: list[str]) -> None:

@@ -2,6 +2,9 @@ env: antmaze-umaze-diverse-v2
 n_episodes: 100
 normalize_reward: true
 
+cure_td3_bc:
+  discount: 0.998  # the goal can be 800 steps away
+
 cql:
   eval_freq: 50_000
   normalize: false

@@ -51,7 +51,7 @@ class RemoteFile:
         if not h5py.is_hdf5(path):
             raise OSError("the answer is not an HDF5 file")
         # HDF5 records its own length, so this catches a cut that no header announced.
-        h5py.File(path).close()
+        h5py.File(path, locking=False).close()
 
 
 class NeoRLFile(RemoteFile):

@@ -1,5 +1,7 @@
 """Puts logged rows into episodes, from their labels and their times."""
 
+from itertools import pairwise
+
 import numpy as np
 
 GAP = 1.5  # usual steps; a longer pause ends an episode
@@ -30,3 +32,12 @@ def arrange(
         notes.append(f"the usual step is {step:.6g}, and {gaps.sum():,} longer gaps end episodes")
         goes_on &= ~gaps
     return order, np.r_[~goes_on, True], notes
+
+
+def timeouts_at(limit: int | None, terminals: np.ndarray) -> np.ndarray:
+    """For data that marks only its terminals: an episode also ends at the step limit, if any."""
+    timeouts = np.zeros(len(terminals), bool)
+    if limit:
+        for start, stop in pairwise([0, *(np.flatnonzero(terminals) + 1), len(terminals)]):
+            timeouts[start + limit - 1 : stop : limit] = True
+    return timeouts & (terminals.ravel() == 0)

@@ -30,7 +30,7 @@ def open_arrays(path: Path) -> Any:
     """An HDF5 or .npz file, whose arrays are read when they are asked for."""
     with path.open("rb") as raw:
         if h5py.is_hdf5(path):
-            return h5py.File(path)
+            return h5py.File(path, locking=False)
         if not zipfile.is_zipfile(raw):  # NumPy would take any other file for a pickle
             raise ValueError("it is not a whole .npz file, nor an HDF5 file")
     return np.load(path, allow_pickle=False)

@@ -15,6 +15,7 @@ import gymnasium
 import numpy as np
 
 from offline_tasks.catalog import TASKS
+from offline_tasks.episodes import timeouts_at
 
 INSTALL = (
     "Install the old stack in an environment of its own, with `pip install -r "
@@ -67,7 +68,10 @@ class LegacyTask(gymnasium.Env):
         return observation, float(reward), bool(done) and not truncated, truncated, info
 
     def get_dataset(self) -> dict[str, Any]:
-        return self.env.get_dataset()
+        dataset = self.env.get_dataset()
+        if not dataset.keys() & {"timeouts", "next_observations"}:
+            dataset["timeouts"] = timeouts_at(self.env.spec.max_episode_steps, dataset["terminals"])
+        return dataset
 
     def get_normalized_score(self, total_reward: float) -> float:
         return self.env.get_normalized_score(total_reward)

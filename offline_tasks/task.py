@@ -10,6 +10,7 @@ from gymnasium.utils import EzPickle
 
 from offline_tasks.catalog import TASKS
 from offline_tasks.download import fetch
+from offline_tasks.episodes import timeouts_at
 
 
 class OfflineTask(EzPickle):
@@ -27,7 +28,7 @@ class OfflineTask(EzPickle):
         return (total_reward - low) / (high - low)
 
     def read_file(self, path: Path) -> dict[str, Any]:
-        with h5py.File(path) as file:
+        with h5py.File(path, locking=False) as file:
             keys: list[str] = []
             file.visit(keys.append)
             return {key: file[key][()] for key in keys if isinstance(file[key], h5py.Dataset)}
@@ -41,6 +42,8 @@ class OfflineTask(EzPickle):
             raise OSError(
                 f"cannot read {path}: {error}. Delete it to download it again."
             ) from error
+        if "terminals" in dataset and not dataset.keys() & {"timeouts", "next_observations"}:
+            dataset["timeouts"] = timeouts_at(self.task.step_limit, dataset["terminals"])
         if not remote.matches(path):
             fault = f"the {remote.hash_name} sum of {path} is not the one listed for this task"
             if remote.confirmed:

@@ -115,8 +115,6 @@ def make_agent(script, arrays, **settings):
         **tensors,
         terminals=terminals,
         ends=terminals | torch.as_tensor(arrays.get("timeouts", False)),
-        next_actions=tensors["actions"],
-        has_next_action=torch.zeros_like(terminals),
         action_low=-bound,
         action_high=bound,
         returns=np.zeros(1),
@@ -243,7 +241,11 @@ class Runner:
         """Run in this process, and give the folder that the run made, if it made one."""
         runs = Path(settings.get("checkpoints_path", self.runs))
         before = set(runs.glob("*"))
-        self.script.main(flags(self.settings | settings))
+        try:
+            self.script.main(flags(self.settings | settings))
+        except SystemExit as stop:
+            if stop.code != 0:  # as a finished run exits
+                raise
         return next(iter(set(runs.glob("*")) - before), None)
 
     def refuse(self, **settings):

@@ -24,7 +24,7 @@ def before_update(runner, step, action):
         fast = accelerate(run, function, draw, **options)
 
         def update(**options):
-            if run.step + 1 == step:
+            if run.progress.step + 1 == step:
                 action(run.agent)
             return fast(**options)
 
@@ -37,8 +37,12 @@ def before_update(runner, step, action):
 
 @contextmanager
 def saving_every_fourth_update(runner):
+    def save_if_due(run):
+        if run.progress.step % 4 == 0:
+            run.save()
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner.script.Run, "checkpoint_is_due", lambda run: run.step % 4 == 0)
+        patch.setattr(runner.script.Run, "save_if_due", save_if_due)
         yield
 
 

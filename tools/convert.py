@@ -20,7 +20,6 @@ from pathlib import Path
 import gymnasium as gym
 import h5py
 import numpy as np
-from support import minari_source
 from support.common import (
     add_output_options,
     blame,
@@ -32,6 +31,7 @@ from support.common import (
     positive,
     suggest,
 )
+from support.sources import minari_source
 
 from offline_tasks import episodes, formats, recorded
 
@@ -101,7 +101,7 @@ def into_episodes(source: formats.Arrays, rows: np.ndarray) -> formats.Arrays:
 
 def read_table(path: Path, args: argparse.Namespace) -> Found:
     with blame(f"cannot read {path}", extra="logs"):
-        from support.sheets import Sheet
+        from support.sources.sheets import Sheet
 
     sheet = Sheet(path, [x for given in patterns(args).values() for x in given], args.encoding)
     chosen = choose(args, sheet.names)
@@ -125,14 +125,18 @@ def read_table(path: Path, args: argparse.Namespace) -> Found:
     return Found(arrays, f"the table {path.name}", columns=columns)
 
 
+def step_limit(args: argparse.Namespace) -> int | None:
+    if args.env and not args.step_limit:
+        return getattr(make_env(args.env, args.env_package).spec, "max_episode_steps", None)
+    return args.step_limit
+
+
 def settle_done(arrays: formats.Arrays, name: str, args: argparse.Namespace) -> formats.Arrays:
     """`terminals` holds a flag that may be true at time limits too."""
     done, cuts = arrays["terminals"], arrays.get("timeouts", np.zeros(len(arrays["rewards"]), bool))
     ends = np.flatnonzero(done | cuts)
     lengths = np.diff(ends, prepend=-1)
-    limit = args.step_limit
-    if args.env and not (limit or args.done):
-        limit = getattr(make_env(args.env, args.env_package).spec, "max_episode_steps", None)
+    limit = None if args.done and not args.step_limit else step_limit(args)
     at_limit = np.zeros(len(done), bool)
     if limit:
         at_limit[ends[lengths >= limit]] = True
@@ -177,8 +181,12 @@ def read_arrays(path: Path, args: argparse.Namespace) -> Found:
     arrays = into_episodes(source | arrays, rows)
     if is_done and "timeouts" not in chosen:
         arrays = settle_done(arrays, chosen["terminals"][0], args)
+    elif not (args.done or arrays.keys() & {"timeouts", "next_observations"}):
+        if not (limit := step_limit(args)):
+            print("note: without --step_limit or --env, only the terminals end episodes")
+        arrays["timeouts"] = episodes.timeouts_at(limit, arrays["terminals"])
     elif args.done or args.step_limit:
-        raise ValueError("--done and --step_limit are for a `done` with no timeouts beside it")
+        raise ValueError("--done and --step_limit are for a file that does not mark its timeouts")
     return Found(arrays, origin)
 
 
@@ -237,7 +245,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--decimal", choices=[".", ","], default="", help="the decimal mark, if it is in doubt")
     add("--encoding", default="utf-8-sig", help="of a table that is not UTF-8, such as cp1252")
     add("--done", choices=["terminal", "timeout"], help="what every `done` of an array file means")
-    add("--step_limit", type=positive, help="or: a `done` after this many steps is a timeout")
+    add("--step_limit", type=positive, help="or: an episode of this many steps has timed out")
     add("--env", default="", help="the task, whose bounds or step limit tell what a `done` means")
     add("--env_package", default="offline_tasks", help="module that registers the env")
     add_output_options(parser)

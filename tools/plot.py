@@ -14,8 +14,8 @@ import sys
 from typing import TYPE_CHECKING
 
 from support.common import blame, new_file, new_parser, positive, user_path
-from support.comparison import compare, task_labels, task_of
 from support.runs import read_runs
+from support.tables.comparison import compare, task_labels, task_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +68,7 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
 
 
 def draw_curves(args: argparse.Namespace) -> "Figure":
-    from support.curves import Look, curves
+    from support.figures.curves import Look, curves
 
     runs, left_out = read_runs(args.runs)
     comparison = compare(runs, args.any_script_version)
@@ -90,7 +90,8 @@ def draw_curves(args: argparse.Namespace) -> "Figure":
 
 
 def draw_run(args: argparse.Namespace) -> "Figure":
-    from support import figures, opened  # PyTorch is slow to import, and curves do not need it
+    from support import opened  # PyTorch is slow to import, and curves do not need it
+    from support.figures import papers
 
     with blame(f"run {args.run}"):
         found = opened.OpenRun(args.run, args.script, args.dataset)
@@ -101,16 +102,16 @@ def draw_run(args: argparse.Namespace) -> "Figure":
         task = task_labels([run])[task_of(run)]
         title = f"{run.name} on {task}, seed {run.result['seed']}, after {found.step:,} updates"
         if args.figure == "cure":
-            measured = figures.conservatism(found, args.states, args.seed)
-            return figures.cure(title, *measured, args.seed)
-        return figures.moba(title, *figures.penalty_terms(found, args.rollouts, args.seed))
+            measured = papers.conservatism(found, args.states, args.seed)
+            return papers.cure(title, *measured, args.seed)
+        return papers.moba(title, *papers.penalty_terms(found, args.rollouts, args.seed))
 
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_args(argv)
     with blame("cannot plot", extra="report"):
         import matplotlib as mpl
-        from support.curves import STYLE
+        from support.figures.curves import STYLE
 
     with mpl.rc_context(STYLE):
         figure = draw_curves(args) if args.figure == "curves" else draw_run(args)

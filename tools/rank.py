@@ -11,6 +11,7 @@ A policy is a program: rank only runs that you trust.
 import argparse
 import csv
 import sys
+from contextlib import suppress
 from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -18,8 +19,9 @@ from typing import Any
 
 import h5py
 import torch
-from support import fqe
+from support import ranking
 from support.common import blame, inert, new_file, new_parser, positive, user_path
+from support.opened import shipped_script
 from support.policies import Exported
 from support.runs import Run, kept_policies, read_runs
 from torch import Tensor
@@ -43,13 +45,13 @@ class Row:
 
 
 def load_data(args: argparse.Namespace) -> Any:
-    config = fqe.script.Config(env=args.env, dataset=str(args.dataset or ""), device=args.device)
+    script = shipped_script("td3_bc")
+    config = script.Config(env=args.env, dataset=str(args.dataset or ""), device=args.device)
     config = replace(config, env_package=args.env_package, threads=args.threads)
-    if not args.env and h5py.is_hdf5(args.dataset):  # whole numbers are no objection here
-        with blame(f"dataset {args.dataset}"), h5py.File(args.dataset) as file:
-            actions = fqe.script.read_arrays(file)["actions"]
-        config = replace(config, action_low=list(actions.min(0)), action_high=list(actions.max(0)))
-    return fqe.script.load_data(config)
+    if not args.env:  # with a bound given, whole numbers are no objection
+        with suppress(Exception), h5py.File(args.dataset, locking=False) as file:
+            config.action_low = list(file["actions"][:].astype("float32").min(0).ravel())
+    return script.load_data(config)
 
 
 def objection(run: Run, columns: str) -> str:
@@ -58,8 +60,9 @@ def objection(run: Run, columns: str) -> str:
     return "" if kept_policies(run.folder) else "it has kept no policy"
 
 
+@torch.no_grad()
 def gather_actions(
-    paths: dict[tuple[Path, int], Path], sample: fqe.Sample
+    paths: dict[tuple[Path, int], Path], sample: ranking.Sample
 ) -> dict[tuple[str, int | None], tuple[Tensor, Tensor]]:
     """Those of each policy that fits the data. The others are named."""
     found: dict[tuple[str, int | None], tuple[Tensor, Tensor]] = {}
@@ -70,7 +73,7 @@ def gather_actions(
             policy = Exported(path.read_bytes())
             if (own := (policy.observation_size, len(policy.scaler("action")[0]))) != sizes:
                 raise ValueError(f"its observation and action sizes are {own}, the data's {sizes}")
-            now, then = fqe.policy_actions(policy, sample)
+            now, then = ranking.policy_actions(policy, sample)
             if not then.isfinite().all():
                 raise ValueError("its actions are not finite")
             found[str(folder), step] = now, then.clamp(-100, 100).half()
@@ -83,22 +86,22 @@ def gather_actions(
 
 def rank(data: Any, paths: dict[tuple[Path, int], Path], discount: float, steps: int) -> list[Row]:
     most_rows = min(MOST_ROWS, 500_000_000 // (len(paths) * data.actions.shape[1]))
-    sample = fqe.draw_sample(data, most_rows)
+    sample = ranking.draw_sample(data, most_rows)
     found = gather_actions(paths, sample)
-    behaviour = fqe.fit_behaviour(sample, min(steps, 2000))
+    behaviour = ranking.fit_behaviour(sample, min(steps, 2000))
     mean, sd = behaviour(sample.next_states)  # for the rows whose next action was not logged
-    logged = sample.scale_actions(data.next_actions[sample.rows])
+    logged = sample.scale_actions(data.actions.roll(-1, 0)[sample.rows])
     drawn = (mean + sd * torch.randn_like(sd)).clamp(-1, 1)
     taken = sample.actions[sample.probes]
     found[THE_DATA, None] = (
         taken,
-        logged.where(data.has_next_action[sample.rows, None], drawn).half(),
+        logged.where(ranking.goes_on(data)[sample.rows, None], drawn).half(),
     )
 
     actions, next_actions = (
         torch.stack(parts, dim=1) for parts in zip(*found.values(), strict=True)
     )
-    values = fqe.estimate(sample, actions, next_actions, discount, steps)
+    values = ranking.estimate(sample, actions, next_actions, discount, steps)
     mean, sd = behaviour(sample.states[sample.probes])
     rows = []
     for (run, step), own, estimates in zip(found, actions.unbind(1), values, strict=True):
@@ -147,8 +150,7 @@ def main(argv: list[str] | None = None) -> None:
     sys.stderr.writelines(f"Left out: {folder}: {reason}\n" for folder, reason in left_out.items())
     paths = {(x.folder, step): y for x in runs for step, y in kept_policies(x.folder).items()}
     torch.manual_seed(args.seed)
-    with torch.no_grad():
-        rows = rank(data, paths, args.discount, args.updates)
+    rows = rank(data, paths, args.discount, args.updates)
     print(table(rows))
     if args.output:
         with blame(f"cannot write {args.output}"), new_file(args.output) as path:

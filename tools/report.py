@@ -10,9 +10,9 @@ last score, and marks its cell. Runs that are unfinished or damaged are listed, 
 import sys
 
 from support.common import blame, new_file, new_parser, user_path
-from support.comparison import compare
 from support.runs import read_runs
 from support.shipped import ROOT
+from support.tables.comparison import compare
 
 SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 
@@ -45,7 +45,7 @@ def main(argv: list[str] | None = None) -> None:
         if path.resolve() == args.published.resolve():
             parser.error(f"--output {path} would replace the published scores")
     with blame("cannot make a report", extra="report"):
-        from support import summary, tables
+        from support.tables import formats, summary
 
     runs, left_out = read_runs(args.runs, summary.objection)
     comparison = compare(runs, args.any_script_version)
@@ -85,7 +85,7 @@ def main(argv: list[str] | None = None) -> None:
         for folder, reason in (left_out | comparison.repeats).items()
     ]
 
-    writers = {"markdown": tables.markdown, "csv": tables.as_csv, "latex": tables.latex}
+    writers = {"markdown": formats.markdown, "csv": formats.as_csv, "latex": formats.latex}
     for path in args.output:
         with blame(f"cannot write {path}"), new_file(path) as partial:
             partial.write_text(writers[SUFFIXES[path.suffix]](entries, notes), encoding="utf-8")

@@ -6,13 +6,14 @@
 
 Scripts come first, each with any flags of its own. Flags that are not listed here go to every
 script. All are started, and then take turns, so that whatever else slows the machine slows them
-alike. docs/speed.md explains the figures.
+alike. A script's figures come from its run's own log; docs/speed.md explains them.
 """
 
 import csv
 import json
 import os
 import shlex
+import signal
 import statistics
 import subprocess
 import sys
@@ -22,10 +23,12 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import h5py
 from support.common import blame, new_file, new_parser, positive, user_path
-from support.shipped import ROOT, find
+from support.runs import read_log
+from support.shipped import find
 from tqdm import tqdm
 
 ARRAYS = "observations", "actions", "rewards", "next_observations", "terminals", "timeouts"
@@ -38,17 +41,22 @@ class Peer:
     def __init__(self, name: str, command: list[str], folder: Path) -> None:
         self.name, self.command, self.folder = name, command, folder
         self.figures: dict[str, list[float]] = defaultdict(list)
-        self.process: subprocess.Popen | None = None
+        self.process: Any = None
         folder.mkdir()
 
-    def launch(self, figure: str, *flags: str, **variables: str) -> None:
+    def launch(self, figure: str, *flags: str) -> None:
+        caches = dict.fromkeys(
+            ["TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"], str(self.folder)
+        )
+        start = time.perf_counter()
         with (self.folder / "log").open("w") as log:
-            start = time.perf_counter()
-            pipe = subprocess.PIPE
-            environment = ONE_THREAD | os.environ | variables
-            command = [*self.command, *flags]
             self.process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=log, env=environment, text=True
+                [*self.command, *flags],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=ONE_THREAD | os.environ | caches,
+                text=True,
             )
         self.listen()
         self.figures[figure].append(time.perf_counter() - start)
@@ -56,23 +64,22 @@ class Peer:
     def start(self) -> None:
         self.launch("start_seconds")
 
-    def listen(self) -> None:
-        assert self.process
-        assert self.process.stdout
-        line = self.process.stdout.readline()
-        if not line.startswith("{"):
-            said = line or "\n".join(
-                (self.folder / "log").read_text(errors="replace").splitlines()[-8:]
-            )
-            fate = "was killed, perhaps for memory" if self.process.poll() == -9 else "gave no JSON"
-            raise ValueError(f"{self.name} {fate}. Its last words:\n{said}")
-        for figure, value in json.loads(line).items():
-            self.figures[figure].append(value)
+    def fail(self, said: str = "") -> None:
+        words = said or "\n".join(
+            (self.folder / "log").read_text(errors="replace").splitlines()[-8:]
+        )
+        fate = "was killed, perhaps for memory" if self.process.poll() == -9 else "gave no figures"
+        raise ValueError(f"{self.name} {fate}. Its last words:\n{words}")
+
+    def listen(self) -> dict[str, float]:
+        if not (line := self.process.stdout.readline()).startswith("{"):
+            self.fail(line)
+        return json.loads(line)
 
     def take_turn(self, seconds: float) -> None:
-        assert self.process
         print(seconds, file=self.process.stdin, flush=True)
-        self.listen()
+        for figure, value in self.listen().items():
+            self.figures[figure].append(value)
 
     def stop(self) -> None:
         if self.process:
@@ -81,36 +88,48 @@ class Peer:
 
 
 class Script(Peer):
-    """One of this project's scripts, or a copy of one, under the stopwatch.
-
-    `words` is its name and its own flags.
-    """
+    """A run without end, which is paused between its turns. `words` is its name and own flags."""
 
     def __init__(self, words: str, shared: list[str], folder: Path) -> None:
         name, *own = shlex.split(words) or [""]
-        stopwatch = [sys.executable, "-m", "support.stopwatch", str(find("script", name))]
-        super().__init__(words, [*stopwatch, *shared, *own, "--max_timesteps=1e9"], folder)
+        path = find("script", name)
+        flags = ["--max_timesteps=1e9", "--eval_freq=1e9", "--log_freq=20", "--keep_policies=0"]
+        if "    model_cache: " in path.read_text():
+            flags += ["--model_seed=0", "--model_max_passes=1", "--min_explained=0"]
+            flags += [f"--model_cache={folder}"]
+        flags += [*shared, *own, f"--checkpoints_path={folder}"]
+        super().__init__(words, [sys.executable, str(path), *flags], folder)
 
     def start(self) -> None:
         """Twice: with nothing compiled, and then with that cache and another seed."""
-        path = os.pathsep.join(filter(None, [str(ROOT / "tools"), os.environ.get("PYTHONPATH")]))
-        caches = dict.fromkeys(
-            ["TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"], str(self.folder)
-        )
-        for seed, figure in enumerate(["cold_start_seconds", "start_seconds"]):
+        for self.seed, figure in enumerate(["cold_start_seconds", "start_seconds"]):
             self.stop()
-            self.launch(
-                figure,
-                f"--seed={seed}",
-                f"--checkpoints_path={self.folder}",
-                PYTHONPATH=path,
-                **caches,
-            )
+            self.launch(figure, f"--seed={self.seed}")
+        self.process.send_signal(signal.SIGSTOP)
+
+    def log(self) -> list[dict[str, float]]:
+        return [x for run in self.folder.glob(f"*-seed{self.seed}-*") for x in read_log(run, False)]
+
+    def listen(self, lines: int = 1) -> dict[str, float]:
+        while len(log := self.log()) < lines:
+            if self.process.poll() is not None:
+                self.fail()
+            time.sleep(0.1)
+        return log[-1]
+
+    def take_turn(self, seconds: float) -> None:
+        first = len(self.log()) + 2  # the two before it may hold the pause, or predate it
+        self.process.send_signal(signal.SIGCONT)
+        time.sleep(seconds)
+        self.listen(first + 1)
+        self.process.send_signal(signal.SIGSTOP)
+        rates = [line["steps_per_second"] for line in self.log()[first:]]
+        self.figures["updates_per_second"].append(statistics.median(rates))
 
 
 def resize(source: Path, rows: int, output: Path) -> None:
     """The dataset, cut or repeated to `rows` rows."""
-    with h5py.File(source) as old, h5py.File(output, "w") as new:
+    with h5py.File(source, locking=False) as old, h5py.File(output, "w", locking=False) as new:
         for key in old.keys() & ARRAYS:
             column = new.create_dataset(key, (rows, *old[key].shape[1:]), old[key].dtype)
             for start in range(0, rows, len(old[key])):

@@ -13,10 +13,10 @@ import shutil
 import signal
 import sys
 
-from support import workers
 from support.common import blame, new_parser, positive
-from support.grid import check_environments, read_jobs, unfinished
 from support.shipped import find
+from support.sweeps import workers
+from support.sweeps.grid import check_environments, read_jobs, unfinished
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -68,7 +68,7 @@ def main(argv: list[str] | None = None) -> int:
             sys.exit(f"error: --container: there is no program {python[0]}")
     else:
         with blame("--slurm", extra="slurm"):
-            from support import slurm
+            from support.sweeps import slurm
 
             settings = slurm.parameters(args.slurm, grid.stem)
         if not shutil.which("sbatch"):

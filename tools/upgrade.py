@@ -9,12 +9,13 @@ together with the runs that used it. It can be stopped at any time, and run agai
 import argparse
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from support import format1
 from support.common import new_parser, user_path
 from support.runs import run_folders
+from support.upgrades import format1, models
 
 
 def attempt(path: Path, upgrade: Callable[[], str]) -> bool:
@@ -45,14 +46,19 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
 def main(argv: list[str] | None = None) -> int:
     args = parse_args(argv)
     runs = sorted({run.resolve() for folder in args.folders for run in run_folders(folder)})
-    models = {path.resolve() for folder in args.folders for path in folder.rglob(format1.MODELS)}
+    entries = {path.resolve() for folder in args.folders for path in folder.rglob("dynamics-*.pt")}
     upgrade_run = partial(format1.upgrade_run, moved=args.dataset, copies=args.any_script_version)
     outcomes = [attempt(run, partial(upgrade_run, run)) for run in runs]
-    for path in sorted(models):
-        users = {*runs, *run_folders(path.parent.with_name("runs"))}
-        outcomes.append(attempt(path, partial(format1.upgrade_model, path, sorted(users))))
+    names: dict[str, str] = {}
+    for folder in {
+        *runs,
+        *(x for path in entries for x in run_folders(path.parent.with_name("runs"))),
+    }:
+        with suppress(OSError, ValueError, KeyError, SystemExit):  # a run that says too little
+            names |= models.new_names(folder) if entries else {}
+    outcomes += [attempt(x, partial(models.upgrade_model, x, names)) for x in sorted(entries)]
     if not outcomes:
-        print("There are no runs or older models in those folders.")
+        print("There are no runs or models in those folders.")
     return int(not all(outcomes))
 
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent, model_free, random_arrays
+from helpers import load_layers, make_agent, model_free, random_arrays
 from torch.func import functional_call
 
 
@@ -113,3 +113,11 @@ def test_bf16_keeps_outputs_precise(script):
     exact = mlp(x)
     script.set_precision(mlp, "bf16")
     assert 0 < (mlp(x) - exact).abs().max() < 0.02
+
+
+def test_bf16_leaves_the_inputs_whole(script):
+    """It would round a position near 32 to a quarter."""
+    mlp = script.MLP([1, 4, 4, 1]).requires_grad_(False)
+    load_layers([mlp], lambda layer, name: 1.0 if name == "weight" else [-32.0, 0.0, 0.0][layer])
+    script.set_precision(mlp, "bf16")
+    assert mlp(torch.tensor([[32.0], [32.1]]))[:, 0].tolist() == pytest.approx([0, 1.6], abs=0.02)

@@ -30,12 +30,18 @@ LAGRANGE |= {"cql_max_target_backup": True, "cql_clip_diff_min": 5.2}
 
 
 @pytest.mark.parametrize(("name", "settings"), [("cql", {}), ("cql_lagrange", LAGRANGE)])
-@pytest.mark.parametrize(("script", "options"), [(cql, {}), (cure_cql, {"cure": False})])
+@pytest.mark.parametrize(("script", "options"), [(cql, {}), (cure_cql, {"use_cure": False})])
 def test_six_updates_match_corl(name, settings, script, options):
     recorded = np.load(RECORDINGS / f"updates/{name}.npz")
     arrays = {key: np.concatenate(recorded[f"batch/{key}"]) for key in KEYS}
     agent = make_agent(
-        script, arrays, normalize=False, hidden_dim=256, n_critics=2, bootstrap=False, **settings
+        script,
+        arrays,
+        normalize=False,
+        hidden_dim=256,
+        n_critics=2,
+        bootstrap=False,
+        **settings | options,
     )
     for scalar in "log_std_multiplier", "log_std_offset":
         agent.actor.get_parameter(scalar).fill_(float(recorded[f"initial/{scalar}"]))
@@ -54,7 +60,7 @@ def test_six_updates_match_corl(name, settings, script, options):
                 for key in cql.Noise._fields
             )
         )
-        logged = agent.update(rows, noise, move_targets=True, **options)
+        logged = agent.update(agent.batch(rows), noise, move_targets=True)
         for key in "actor_loss", "td_loss", "conservative_gap":
             np.testing.assert_allclose(
                 logged[key], recorded[f"expected/{key}"][i].mean(), atol=1e-4
@@ -126,8 +132,8 @@ def test_the_update_weights_the_penalty_by_the_disagreement_at_the_actors_draw(
 ):
     agent, seen = make_agent(cure_cql, random_arrays(), cql_lagrange=lagrange), []
     agent.critics.stack.output.weight.mul_(300)  # so that they disagree
-    rows, noise = agent.draw()
-    states = agent.batch(rows).states
+    batch, noise = agent.draw()
+    states = batch.states
     mean, log_std = agent.actor(states)
     u = (
         agent.critics(states, (mean + log_std.exp() * noise.actor[:, 0]).tanh())
@@ -138,7 +144,7 @@ def test_the_update_weights_the_penalty_by_the_disagreement_at_the_actors_draw(
     monkeypatch.setattr(
         agent, "critic_loss", lambda *inputs: seen.append(inputs[-1]) or loss(*inputs)
     )
-    logged = agent.update(rows, noise, move_targets=True, cure=True)
+    logged = agent.update(batch, noise, move_targets=True)
     torch.testing.assert_close(seen[0], alpha)
     assert float(logged["u_mean"]) == pytest.approx(u.mean(), rel=1e-5)
 
@@ -246,7 +252,7 @@ def test_corls_values(runner, tmp_path):
         == runner.config(cql_clip_diff_min="-inf")
         == runner.config()
     )
-    assert "bc_steps does nothing here, so must be 0" in runner.refuse(bc_steps=1000)
+    assert "bc_steps must be 0 here" in runner.refuse(bc_steps=1000)
     assert "must be below cql_clip_diff_max" in runner.refuse(
         cql_clip_diff_min=2, cql_clip_diff_max=1
     )

@@ -13,6 +13,7 @@ from helpers import (
     Runner,
     checkpoint,
     fix_output,
+    having,
     make_agent,
     metrics,
     no_export,
@@ -25,7 +26,7 @@ from torch.func import grad
 pytestmark = no_export
 
 each_cure_script = pytest.mark.parametrize("script", CURE_SCRIPTS, indirect=True)
-PAPER = {"critic_layer_norm": False, "cure_level": 0}
+PAPER = {"critic_layer_norm": False, "leash": 0}
 
 
 def numpy_mlp(mlp, x, member=...):
@@ -42,19 +43,15 @@ def numpy_alpha(agent, states, u):
     return low + (high - low) / (1 + np.exp(-numpy_mlp(agent.coefficient.mlp, x)[:, 0]))
 
 
-@pytest.mark.parametrize(
-    ("level", "weight"),
-    [(0, 4), (3, 3 * 4 * math.sqrt(10 / 4) + 1 * 3 / (2.5 * 2))],  # mean |Q| is 3, with 2 actions
-)
-def test_equations_1_and_4_by_hand(level, weight):
+def test_equations_1_and_4_by_hand():
     arrays = random_arrays(2) | {"actions": np.float32([[0.5, -0.5], [1, 0]])}
-    agent = make_agent(cure_td3_bc, arrays, min_alpha=1, max_alpha=5, cure_level=level)
+    agent = make_agent(cure_td3_bc, arrays, min_alpha=1, max_alpha=5, **PAPER)
     fix_output(agent.actor, [0.0, 0.0])
     fix_output(agent.critics.stack, [5.0, 3.0, 1.0, 2.0, 4.0])
     fix_output(agent.coefficient.mlp, [math.log(3)])  # sigmoid 3/4, so alpha is 4
     loss, logged = agent.cure_actor_loss(params(agent.actor), agent.batch(torch.arange(2)))
     assert logged["u"].tolist() == pytest.approx([math.sqrt(10 / 4)] * 2)
-    assert float(loss) == pytest.approx(-1 + weight * (0.5 + 1) / 2)
+    assert float(loss) == pytest.approx(-1 + 4 * (0.5 + 1) / 2)
 
 
 def test_equations_1_2_and_4_in_numpy():
@@ -76,7 +73,9 @@ def test_equations_1_2_and_4_in_numpy():
 
 @each_cure_script
 def test_equation_2_in_numpy_and_within_bounds(script):
-    agent = make_agent(script, random_arrays(), min_alpha=0.5, max_alpha=7)
+    agent = make_agent(
+        script, random_arrays(), min_alpha=0.5, max_alpha=7, **having(script, leash=0)
+    )
     states, u = torch.randn(64, 5), torch.logspace(-6, 6, 64)
     alpha = agent.coefficient(states, u)
     np.testing.assert_allclose(
@@ -105,7 +104,7 @@ def test_equation_3_by_hand(settings, arguments):
         min_alpha=1,
         max_alpha=5,
         cure_stability_weight=0.2,
-        **settings,
+        **PAPER | settings,
     )
     fix_output(agent.coefficient.mlp, [math.log(3)])  # alpha is 4
     calibration = np.mean([(4 - (1 + 4 / (1 + math.exp(-x)))) ** 2 for x in arguments])
@@ -135,7 +134,7 @@ def test_the_default_learns_the_same_in_any_unit_of_reward(runner, arrays):
 
 
 def test_logged_statistics():
-    agent = make_agent(cure_td3_bc, random_arrays())
+    agent = make_agent(cure_td3_bc, random_arrays(), **PAPER)
     states, u = torch.randn(64, 5), torch.rand(64)
     alpha = agent.coefficient(states, u).numpy()
     logged = agent.coefficient_loss(params(agent.coefficient), states, u)[1]
@@ -156,7 +155,7 @@ def reached(agent, loss):
 
 
 def test_where_gradients_go():
-    agent = make_agent(cure_td3_bc, random_arrays()).requires_grad_(True)
+    agent = make_agent(cure_td3_bc, random_arrays(), **PAPER).requires_grad_(True)
     batch = agent.batch(torch.arange(32))
     loss, logged = agent.cure_actor_loss(params(agent.actor), batch)
     assert reached(agent, loss) == {"actor", "critics"}
@@ -165,11 +164,10 @@ def test_where_gradients_go():
 
 
 def test_the_actor_cannot_lower_its_penalty_through_u():
-    agent = make_agent(cure_td3_bc, random_arrays())
+    agent = make_agent(cure_td3_bc, random_arrays(), **PAPER)
     batch = agent.batch(torch.arange(32))
     gradients, logged = grad(agent.cure_actor_loss, has_aux=True)(params(agent.actor), batch)
-    q = agent.critics(batch.states, agent.actor(batch.states))
-    alpha = agent.cure_weight(batch.states, q, logged["u"])
+    alpha = agent.coefficient(batch.states, logged["u"])
     actions = agent.actor.requires_grad_(True)(batch.states)
     (
         alpha * (actions - batch.actions).square().sum(1)
@@ -181,14 +179,13 @@ def test_the_actor_cannot_lower_its_penalty_through_u():
 
 
 @each_cure_script
-@pytest.mark.parametrize("switch", [{"use_cure": False}, {"cure_warmup_steps": 12}])
 @pytest.mark.parametrize(
     "ensemble", [{"n_critics": 2, "bootstrap": False}, {"n_critics": 5, "bootstrap": True}]
 )
-def test_switched_off_it_equals_its_baseline(runner, switch, ensemble):
+def test_switched_off_it_equals_its_baseline(runner, ensemble):
     baseline = importlib.import_module(runner.script.ALGORITHM.removeprefix("cure_"))
     plain = Runner(baseline, runner.dataset, runner.runs).train(**ensemble)
-    cure = runner.train(config=ROOT / "configs/presets/paper.yaml", **switch, **ensemble)
+    cure = runner.train(config=ROOT / "configs/presets/paper.yaml", use_cure=False, **ensemble)
     expected = checkpoint(plain)["agent"]
     torch.testing.assert_close(
         {key: checkpoint(cure)["agent"][key] for key in expected}, expected, rtol=0, atol=0
@@ -197,16 +194,15 @@ def test_switched_off_it_equals_its_baseline(runner, switch, ensemble):
 
 
 @each_cure_script
-def test_cure_starts_after_the_warmup_and_trains_its_coefficient(runner):
-    folder = runner.train(cure_warmup_steps=6)
-    assert [row["step"] for row in metrics(folder) if "alpha_mean" in row] == [8, 10, 12]
+def test_the_coefficient_is_trained(runner):
+    folder = runner.train(**having(runner.script, leash=0))
     untrained, key = runner.train(use_cure=False), "coefficient.mlp.output.weight"
     assert not torch.equal(checkpoint(folder)["agent"][key], checkpoint(untrained)["agent"][key])
 
 
 @each_cure_script
 def test_constant_alpha(runner):
-    last = metrics(runner.train(cure_constant_alpha=1.5))[-1]
+    last = metrics(runner.train(cure_constant_alpha=1.5, **having(runner.script, leash=0)))[-1]
     assert (last["alpha_mean"], last["alpha_std"], last["u_alpha_correlation"]) == (1.5, 0, 0)
     assert last["u_mean"] > 0
 

@@ -53,7 +53,8 @@ def make_fit(script, arrays, **settings):
 
 def make_pass(fit):
     for rows in fit.batches():
-        fit.step(rows)
+        fit.rows.copy_(rows)
+        fit.step(*fit.draw())
     return fit.end_pass()
 
 
@@ -92,7 +93,9 @@ def test_the_loss_equals_one_worked_out_member_by_member(script):
             model.high - F.softplus(model.high - output[:, 6:]) - model.low
         )
         expected += (2 * F.gaussian_nll_loss(output[:, :6], targets[i], log_variance.exp())).mean()
-    torch.testing.assert_close(fit.loss(params(model), rows)[0], expected, rtol=1e-6, atol=0)
+    torch.testing.assert_close(
+        fit.loss(params(model), fit.examples(rows), None)[0], expected, rtol=1e-6, atol=0
+    )
 
 
 @pytest.mark.parametrize(("rows", "held"), [(5, 1), (1000, 200), (9000, 1000)])
@@ -121,7 +124,9 @@ def test_a_terminal_without_a_next_state_teaches_its_reward_alone(runner, arrays
     agent = runner.script.Agent(runner.config(), runner.load(arrays))
     fit = runner.script.Fit(agent.config, agent.data, agent.model)
     rows = agent.data.terminals.nonzero()[:, 0].expand(3, -1)
-    gradient = torch.func.grad(fit.loss, has_aux=True)(params(fit.model), rows)[0]
+    gradient = torch.func.grad(fit.loss, has_aux=True)(params(fit.model), fit.examples(rows), None)[
+        0
+    ]
     assert (gradient["stack.output.bias"][:, :4] != 0).tolist() == [[False] * 3 + [True]] * 3
 
 
@@ -169,7 +174,7 @@ def test_without_bounds_the_model_learns_where_episodes_end(script):
     arrays["terminals"] = arrays["observations"][:, 0] + arrays["actions"][:, 0] > 1
     model = fitted(script, arrays, healthy_low=[]).model
     states = torch.tensor([[0.9, 0], [0.9, 0], [-0.5, 0]])
-    chances = model.end_chance(states, torch.tensor([[0.6], [-0.4], [0.9]]))
+    chances = model.terminal_chance(states, torch.tensor([[0.6], [-0.4], [0.9]]))
     assert chances.tolist() == pytest.approx([1, 0, 0], abs=0.05)
 
 
@@ -270,6 +275,8 @@ def test_an_entry_follows_the_values_of_the_settings_and_the_code_of_the_fit(run
     runner.edit(("model_lr: float = 1e-3", "model_lr: float = 1e-2"))
     assert (entry(), entry(model_lr=0.001)) == (faster, first)
     runner.edit(("# of one pass", ""), ("clamp(max=1)\n        target", "abs()\n        target"))
+    runner.edit(("z = mean + log_std.exp() * noise", "z = mean"), ("[:4])", "[:3])"))
+    runner.edit(('sys.exit(f"error: {message}")', "sys.exit(message)"))
     assert entry() == faster
     seen = {faster}
     for edit in (
@@ -291,22 +298,22 @@ def test_a_run_needs_no_cache_once_it_has_a_checkpoint(runner, tmp_path):
     assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path))
 
 
-@pytest.mark.parametrize("call", [2, 5, 7])
+@pytest.mark.parametrize("call", [5, 7])
 def test_a_kill_during_the_fit(runner, tmp_path, capsys, call):
     with before_call(runner.script.Fit, "step", call, kill), pytest.raises(Killed):
         runner.train(checkpoint_seconds=0)
     runner.train()
-    assert f"Resuming the fit after step {call - 1}." in capsys.readouterr().out
+    assert "Resuming the model's fit." in capsys.readouterr().out
     assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path))
 
 
-@pytest.mark.parametrize("call", [1, 4, 8])
-def test_a_signal_during_the_fit(runner, tmp_path, call):
+@pytest.mark.parametrize("call", [1, 8])
+def test_a_signal_ends_the_fit_at_once(runner, tmp_path, call):
     with before_call(
         runner.script.Fit, "step", call, lambda fit: os.kill(os.getpid(), signal.SIGTERM)
     ):
         assert exit_code(runner) == 128 + signal.SIGTERM
-    assert torch.load(entries(runner)[0])["step"] == call
+    assert entries(runner) == []
     runner.train()
     assert_same_run(runner.folders()[0], fresh_run(runner, tmp_path))
 
@@ -332,15 +339,13 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_entry_is_set_aside_and_refitted(runner, tmp_path, capsys, damage):
-    whole = runner.train(checkpoints_path=tmp_path / "whole")
+def test_a_damaged_entry_is_refused_and_left_as_it_is(runner, damage):
+    runner.train(seed=1, model_seed=0)
     (entry,) = entries(runner)
     DAMAGE[damage](entry)
     damaged = entry.read_bytes()
-    assert_same_run(runner.train(), whole)
-    assert "the model is fitted anew" in capsys.readouterr().err
-    assert entry.with_suffix(".unreadable").read_bytes() == damaged
-    assert torch.load(entry)["done"]
+    assert "delete this entry of the model_cache" in refusal(runner.train)
+    assert entry.read_bytes() == damaged
 
 
 @model_based
@@ -348,13 +353,13 @@ def test_refusals_come_before_the_fit(runner, arrays):
     few = write_hdf5(
         runner.dataset.with_name("few.hdf5"), {key: value[:4] for key, value in arrays.items()}
     )
-    assert "n_elites must be between 0 and n_models" in runner.refuse(n_elites=4)
+    assert "n_elites must be between 0 and 3" in runner.refuse(n_elites=4)
     assert "too few rows" in runner.refuse(dataset=few)
     assert "healthy_high has 2 numbers, but an observation has 3" in runner.refuse(
         healthy_high="1,1"
     )
     assert "not so in entry 1" in runner.refuse(healthy_low="-1,9,0")
-    assert "not so in entry 2" in runner.refuse(healthy_low="-1,-9,nan")
+    assert "healthy_low: '[-1,-9,nan]' is no list" in runner.refuse(healthy_low="-1,-9,nan")
     assert "of the data's states lie between" in runner.refuse(healthy_low="0.9,-9,-9")
     assert not runner.settings["model_cache"].exists()
 

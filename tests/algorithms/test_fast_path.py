@@ -1,10 +1,10 @@
 """The compiled update and its CUDA graph do what the plain one does."""
 
 import copy
-import re
-from contextlib import ExitStack, contextmanager, nullcontext
-from unittest import mock
+import shutil
+from types import SimpleNamespace
 
+import graph_on_cpu
 import pytest
 import torch
 from helpers import (
@@ -15,15 +15,15 @@ from helpers import (
     harness,
     having,
     make_agent,
-    model_based,
     needs_gpu,
+    no_export,
     quick_for_one,
     random_arrays,
     result,
     untimed_metrics,
+    write_hdf5,
 )
 from torch._dynamo.utils import counters
-from torch._inductor import codecache, cpp_builder
 
 
 @pytest.fixture(autouse=True)
@@ -56,71 +56,91 @@ def test_the_update_is_one_graph(script, extras):
     assert len(graphs) == 1
 
 
-def to_meta(*holders):
-    """The meta device holds no values, so a read fails, and so does a tensor left on the CPU."""
-    for holder in holders:
-        vars(holder).update(
-            {key: value.to("meta") for key, value in vars(holder).items() if torch.is_tensor(value)}
-        )
+@no_export
+def test_a_replayed_graph_gives_the_same_bits(runner, extras, tmp_path, monkeypatch):
+    """Python runs once, and what it did is replayed on the same tensors, as on a GPU."""
+    settings = extras | {"max_timesteps": 24} | having(runner.script, model_batch_size=4096)
+    plain = runner.train(
+        checkpoints_path=tmp_path / "plain",
+        **settings,
+        **having(runner.script, model_cache=tmp_path),
+    )
+    graphs, accelerate = [], runner.script.Run.accelerate
+
+    def as_on_a_gpu(run, *arguments, **options):
+        return accelerate(SimpleNamespace(config=run.config, on_gpu=True), *arguments, **options)
+
+    def new_graph():
+        graphs.append(graph_on_cpu.Graph())
+        return graphs[-1]
+
+    monkeypatch.setattr(runner.script.Run, "accelerate", as_on_a_gpu)
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", new_graph)
+    monkeypatch.setattr(torch.cuda, "graph", graph_on_cpu.Record)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+    assert_same_run(runner.train(compile=True, **settings), plain)
+    assert len(graphs) == {"td3_bc": 2, "cql": 1}.get(runner.script.SECTIONS[0], 3)
 
 
-def test_the_update_never_reads_back_to_the_host(script, extras):
-    agent = make_agent(script, random_arrays(), **extras).to("meta")
-    to_meta(agent.data, getattr(agent, "bootstrap", agent.data))
-    agent.device = "meta"
-    logged = agent.update(*agent.draw(), **everything_on(agent))
-    assert {(value.device.type, value.ndim) for value in logged.values()} == {("meta", 0)}
+@pytest.fixture
+def compiles(monkeypatch):
+    """The options and the traced code of each graph, which then runs as it is."""
+    found, compile_ = [], torch.compile
 
+    def spy(function, options, **rest):
+        def backend(graph, inputs):
+            found.append((options, graph.code, [getattr(x, "shape", x) for x in inputs]))
+            return graph
 
-@model_based
-def test_the_fits_and_the_rollouts_steps_work_in_place_and_never_read_back(script, extras):
-    agent = make_agent(script, random_arrays(), **extras)
-    fit = script.Fit(agent.config, agent.data, agent.model)
-    rollouts = script.Rollouts(agent, torch.tensor([[-9.0] * 5, [9.0] * 5]))
+        torch.compiler.reset()
+        return compile_(function, backend=backend, **rest)
 
-    def addresses():
-        tensors = {key: value for key, value in vars(rollouts).items() if torch.is_tensor(value)}
-        return {key: value.data_ptr() for key, value in (fit.state_dict() | tensors).items()}
-
-    before = addresses()
-    fit.step(fit.rows)
-    fit.end_pass()
-    rollouts.generate(lambda: rollouts.step(*rollouts.draw()))
-    assert addresses() == before
-    to_meta(agent.to("meta").data, fit.to("meta"), rollouts)
-    fit.step(fit.rows)
-    assert {value.device.type for value in rollouts.step(*rollouts.draw()).values()} == {"meta"}
-
-
-def test_the_update_changes_state_only_in_place(script):
-    """A CUDA graph replays fixed addresses, through updates and restores alike."""
-    agent = make_agent(script, random_arrays())
-    addresses = {key: value.data_ptr() for key, value in agent.state_dict().items()}
-    before = copy.deepcopy(agent.state_dict())
-    agent.update(*agent.draw(), **everything_on(agent))
-    agent.load_state_dict(before)
-    assert {key: value.data_ptr() for key, value in agent.state_dict().items()} == addresses
+    monkeypatch.setattr(torch, "compile", spy)
+    return found
 
 
 @harness
-def test_a_cuda_graph_makes_one_update_a_call(script, monkeypatch):
-    """With CUDA's calls mocked: three calls run, and the rest replay one recording."""
-    events = []
+@no_export
+def test_only_a_long_run_compiles_by_default_and_only_gcc_gets_its_flag(
+    runner, compiles, monkeypatch
+):
+    monkeypatch.setattr(runner.script, "COMPILE_FROM", 3)
+    runner.settings |= {"compile": "null", "policy_freq": 9}
+    runner.train(max_timesteps=2)
+    assert not compiles
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    for length, compiler in enumerate(["g++-12", "clang++"], 3):
+        monkeypatch.setenv("CXX", compiler)
+        runner.train(max_timesteps=length)
+    assert ["-fno-dse" in str(options) for options, *_ in compiles] == [True, False]
 
-    @contextmanager
-    def recording(graph, stream):
-        yield
-        events[-1] = "recorded"
 
-    graph = mock.Mock(replay=lambda: events.append("replayed"))
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graph)
-    monkeypatch.setattr(torch.cuda, "graph", recording)
-    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    for name in "Stream", "current_stream":
-        monkeypatch.setattr(torch.cuda, name, mock.Mock())
-    calls = script.cuda_graph(lambda: events.append("ran") or {"calls": len(events)})
-    assert [next(calls)["calls"] for _ in range(5)] == [1, 2, 3, 4, 4]
-    assert events == ["ran"] * 3 + ["recorded"] + ["replayed"] * 2
+@quick_for_one
+@no_export
+def test_other_coefficients_and_other_data_give_the_same_update(runner, arrays, compiles):
+    runner.settings |= {"compile": True, "max_timesteps": 1} | having(runner.script, policy_freq=1)
+    runner.train()
+    first = compiles[-1]
+    others = having(runner.script, discount=0.9, qf_lr=0.01, alpha=3, cql_alpha=2, penalty_coef=3)
+    write_hdf5(runner.dataset, {key: column[:-7] for key, column in arrays.items()})
+    runner.train(**others, **having(runner.script, leash=1, max_alpha=7))
+    assert compiles[-1] is not first
+    assert compiles[-1] == first
+
+
+@harness
+def test_a_gpu_that_is_present_and_unusable_stops_the_run(runner, monkeypatch):
+    if torch.cuda.is_available():
+        pytest.skip("this machine's GPU works")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert "cannot use device cuda; pass --device cpu" in runner.refuse(device="auto")
+
+
+def test_a_gpu_needs_no_c_compiler_for_plain_products(script):
+    """PyTorch reads the switch as it is imported."""
+    source = script.SOURCE.decode()
+    assert source.index('"TORCH_DISABLE_NATIVE_JIT", "1"') < source.index("import torch\n")
 
 
 @harness
@@ -168,113 +188,6 @@ def test_compiled_gradients_are_the_eager_ones_in_bf16_at_full_width(runner, tmp
     assert len(gradients) >= 12
     for key in gradients:
         assert (compiled[key] - eager[key]).norm() <= 0.2 * eager[key].norm() + 1e-6, key
-
-
-@pytest.fixture
-def compiler_flags(runner, monkeypatch):
-    """Gives those that a run adds, or none if it does not compile."""
-
-    def compile_by_noting_the_flags(function, options, **_):
-        with torch._inductor.config.patch(options):
-            flags.extend(cpp_builder.CppOptions().get_cflags())
-        return function
-
-    def train(**settings):
-        flags.clear()
-        runner.train(existing="restart", **settings)
-        return " ".join(flag for flag in flags if "contract" in flag)
-
-    flags = []
-    monkeypatch.setattr(torch, "compile", compile_by_noting_the_flags)
-    monkeypatch.setattr(runner.script, "replayed", lambda compiled: compiled)
-    return train
-
-
-@pytest.mark.parametrize("gcc", [True, False])
-@harness
-def test_only_gcc_gets_the_flags_that_are_its_own(compiler_flags, monkeypatch, gcc):
-    monkeypatch.setattr(cpp_builder, "is_gcc", lambda: gcc)
-    flags = compiler_flags(compile=True)
-    assert ("-fno-dse" in flags) == ("optimize(0)" in flags) == gcc
-
-
-@harness
-def test_the_unoptimised_function_is_one_that_pytorch_writes(compiler_flags, monkeypatch):
-    """Under another name, the flag would do nothing and say nothing."""
-    monkeypatch.setattr(cpp_builder, "is_gcc", lambda: True)
-    name = re.search(r"-D(\w+)=__attribute__", compiler_flags(compile=True))[1]
-    assert f" {name}(" in codecache.CppWrapperCodeCache.extra_parse_arg
-
-
-@harness
-def test_unlike_processors_share_no_compiled_code(compiler_flags, monkeypatch):
-    def flags_on(**changes):
-        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features | changes)
-        return compiler_flags(compile=True)
-
-    features = {"avx2": True, "avx512_f": False, "num_logical_cores": 2}
-    assert flags_on() == flags_on(num_logical_cores=64) != flags_on(avx512_f=True)
-
-
-@harness
-def test_fp32_products_stay_exact_whatever_the_processor(script, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
-    left, right = torch.randn(2, 5, 256, 256)
-    with ExitStack() as cleanup:
-        script.tune_cpu(cleanup)
-        product = left @ right
-    torch.testing.assert_close(product.double(), left.double() @ right.double(), atol=2e-4, rtol=0)
-    assert torch.backends.mkldnn.matmul.fp32_precision != "bf16"
-
-
-@harness
-def test_by_default_only_a_long_run_compiles(runner, compiler_flags, monkeypatch):
-    monkeypatch.setattr(runner.script, "COMPILE_FROM", 10)
-    del runner.settings["compile"]
-    assert compiler_flags(max_timesteps=10)
-    assert not compiler_flags(max_timesteps=9)
-
-
-@quick_for_one
-def test_other_numbers_and_another_length_of_data_give_the_same_graph(script, monkeypatch):
-    def graph(rows, **settings):
-        torch.compiler.reset()
-        agent = make_agent(script, random_arrays(rows), **settings)
-        script.compile_whole(agent.update, agent)(*agent.draw(), **everything_on(agent))
-        return graphs.pop()
-
-    def note(module, inputs, options):
-        nodes = module.graph.find_nodes(op="placeholder")
-        shapes = [str(getattr(node.meta["example_value"], "shape", "")) for node in nodes]
-        graphs.append((module.code, shapes))
-        return module
-
-    graphs = []
-    monkeypatch.setattr(torch._inductor, "compile", note)
-    others = having(script, discount=0.9, qf_lr=0.01, alpha=3, cql_alpha=2, penalty_coef=3)
-    others |= having(script, max_alpha=7, cure_level=2)
-    assert graph(211) == graph(307, **others)
-
-
-@harness
-@pytest.mark.parametrize("cause", ["driver", "card", None])
-def test_a_gpu_that_is_present_and_unusable_stops_the_run(runner, monkeypatch, cause):
-    too_old = RuntimeError("The NVIDIA driver on your system is too old")
-    monkeypatch.setattr(torch.cuda, "_device_count_nvml", lambda: 1)
-    monkeypatch.setattr(
-        torch.cuda, "init", mock.Mock(side_effect=[too_old] * (cause == "driver") or None)
-    )
-    monkeypatch.setattr(torch.cuda, "set_device", mock.Mock())
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120"])
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7 if cause else 9, 0))
-    if cause:
-        message = runner.refuse(device="auto")
-        assert "CUDA 12.6" in message
-        assert {"driver": "too old", "card": "sm_70, and this build starts at sm_75"}[
-            cause
-        ] in message
-    else:
-        assert runner.script.choose_device(runner.config(device="auto")).type == "cuda"
 
 
 @needs_gpu

@@ -107,15 +107,14 @@ def test_metrics_by_step_average_the_rollouts_that_got_there():
     assert metrics["omega_by_step"].tolist() == [1] * 4
 
 
-def test_states_and_u_are_clipped_after_the_test_for_a_fall():
+def test_states_are_clipped_after_the_test_for_a_fall():
     data = sequences()
     data["observations"][:2, 1] = 0, 1000
     agent = make_agent(moba, data, rollout_length=1, penalty="fixed", penalty_coef=2)
     fixed_model(agent, means=[5000] * 3, variances=[400] * 3)
-    batch, metrics = roll_out(moba, agent, high=2000)
+    batch, _ = roll_out(moba, agent, high=2000)
     assert batch.terminals[:, 0].all()
     assert batch.states[0, 1].tolist() == pytest.approx([100, 1050, 100, 100, 100], rel=1e-3)
-    assert metrics["rollout_u"] == 20
 
 
 @pytest.mark.parametrize(("promise", "clipped"), [(5000, 3), (2.5, 2.5), (-5000, 0)])

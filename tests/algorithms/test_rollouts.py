@@ -12,7 +12,6 @@ import pytest
 import torch
 from helpers import (
     assert_same_run,
-    checkpoint,
     fix_output,
     fixed_model,
     having,
@@ -23,7 +22,7 @@ from helpers import (
     random_arrays,
     roll_out,
 )
-from interruptions import Killed, before_call, exit_code, kill
+from interruptions import Killed, before_call, before_update, exit_code, kill
 
 import offline_tasks  # noqa: F401
 
@@ -151,10 +150,10 @@ def test_the_buffer_gives_the_newest_epochs_evenly(script):
 
 
 def test_a_default_batch_has_12_real_entries_and_244_from_the_model(script):
-    rows, slots, _ = make_agent(
-        script, random_arrays(), batch_size=256, real_ratio=script.Config.real_ratio
-    ).draw()
-    assert (len(rows), len(slots)) == (12, 244)
+    agent = make_agent(script, random_arrays(), batch_size=256, real_ratio=script.Config.real_ratio)
+    agent.data.rewards.fill_(99)  # after the buffer was filled
+    rewards = agent.draw()[0].rewards.view(256, -1)[:, 0]
+    assert int((rewards == 99).sum()) == 12
 
 
 def test_the_configs_bounds_win_over_the_tasks(script):
@@ -181,19 +180,12 @@ def test_bounds_from_a_config_file(runner, tmp_path):
 
 @pytest.mark.parametrize("method", ["reset", "step"])
 @pytest.mark.parametrize("call", [1, 2])
-def test_a_kill_or_a_signal_among_the_rollouts(runner, tmp_path, method, call):
+def test_a_kill_among_the_rollouts_and_then_a_signal(runner, tmp_path, method, call):
     whole, rollouts = runner.train(checkpoints_path=tmp_path / "whole"), runner.script.Rollouts
     with before_call(rollouts, method, call, kill), pytest.raises(Killed):
         runner.train(checkpoint_seconds=0)
-    with before_call(
-        rollouts,
-        method,
-        3 if method == "reset" else 5,
-        lambda rollouts: os.kill(os.getpid(), signal.SIGTERM),
-    ):
+    with before_update(runner, 11, lambda agent: os.kill(os.getpid(), signal.SIGTERM)):
         assert exit_code(runner) == 128 + signal.SIGTERM
-    # The signal waited for no update.
-    assert checkpoint(runner.folders()[0])["progress"]["step"] % 3 == 0
     runner.train()
     assert_same_run(runner.folders()[0], whole)
 
@@ -212,14 +204,16 @@ def test_the_actors_rate_follows_a_cosine_over_each_runs_own_updates(runner, mon
 
 def test_the_overall_rate_counts_the_rollouts(runner, monkeypatch):
     clock, generate = itertools.count(), runner.script.Rollouts.generate
-    monkeypatch.setattr(runner.script.time, "perf_counter", lambda: next(clock))
+    monkeypatch.setattr(runner.script.time, "monotonic", lambda: next(clock))
 
     def slowly(*arguments):
         list(itertools.islice(clock, 1000))
         return generate(*arguments)
 
     monkeypatch.setattr(runner.script.Rollouts, "generate", slowly)
-    (line,) = metrics(runner.train(max_timesteps=3, log_freq=3))
+    (line,) = metrics(
+        runner.train(max_timesteps=6, eval_freq=6, log_freq=3, env="", checkpoint_seconds="inf")
+    )[1:]
     assert line["overall_steps_per_second"] < 3 / 1000 < 0.1 < line["steps_per_second"]
 
 

@@ -130,11 +130,8 @@ def test_five_updates(script, reference, log_temperature):
         agent.history.refresh_if_due(agent, 1)
     plain = reference(agent)
     for _ in range(5):
-        rows, slots, noise = agent.draw()
-        batch = script.Batch(
-            *map(torch.cat, zip(agent.batch(rows), agent.buffer(slots), strict=True))
-        )
-        expected, logged = plain.update(batch, noise), agent.update(rows, slots, noise)
+        batch, noise = agent.draw()
+        expected, logged = plain.update(batch, noise), agent.update(batch, noise)
         torch.testing.assert_close(
             {key: logged[key] for key in expected}, expected, rtol=1e-4, atol=1e-4
         )

@@ -7,11 +7,14 @@ import shutil
 import subprocess
 import sys
 
+import gymnasium as gym
 import moba
 import mopo
 import numpy as np
 import pytest
+from evaluate import play
 from helpers import CURE_SCRIPTS, ROOT, SCRIPTS, flags, quick_for_one, result, tiny, write_hdf5
+from support.policies import load_policy
 
 
 def source(name):
@@ -30,29 +33,37 @@ def test_the_harness_is_identical(name):
     assert_same_text(harness.search(source(SCRIPTS[0]))[0], harness.search(source(name))[0])
 
 
+def definitions(name):
+    """The code of each function and method."""
+    found = {}
+    for node in ast.parse(source(name)).body:
+        for part in node.body if isinstance(node, ast.ClassDef) else [node]:
+            if isinstance(part, ast.FunctionDef):
+                found[node.name, part.name] = ast.unparse(part)
+    return found
+
+
+CHANGED = {
+    "cure_cql": "actor_loss critic_loss update",
+    "cure_td3_bc": "batch bellman_target draw policy train update",
+}
+
+
 @pytest.mark.parametrize("name", CURE_SCRIPTS)
-def test_the_diff_from_the_baseline_is_cure_alone(name):
-    baseline, cure = (
-        source(n).split('"""\n', 1)[1].splitlines() for n in (name.removeprefix("cure_"), name)
-    )
-    hunks = [
-        "\n".join(cure[start:stop])
-        for kind, _, _, start, stop in difflib.SequenceMatcher(
-            None, baseline, cure, autojunk=False
-        ).get_opcodes()
-        if kind != "equal"
-    ]
-    about_cure = re.compile(r"cure|coefficient|n_critics: int|bootstrap: bool", re.IGNORECASE)
-    assert hunks
-    assert [hunk for hunk in hunks if not about_cure.search(hunk)] == []
+def test_cure_changes_only_these_of_its_baselines_functions(name):
+    baseline, cure = definitions(name.removeprefix("cure_")), definitions(name)
+    changed = {key[1] for key, code in baseline.items() if cure[key] != code}
+    assert changed == {"__init__", "__post_init__", "unused", *CHANGED[name].split()}
 
 
 def test_mopo_and_moba_fit_and_cache_the_same_model():
     """They share cache entries."""
-    assert mopo.fit_code() == moba.fit_code()
+    mopos, mobas = (
+        x.cache_entry(x.Config(n_models=7), "data", "fp32", False) for x in (mopo, moba)
+    )
+    assert mopos == mobas
     for part in (
-        r"^class MLP.*?^class (Actor|GRU)",
-        r"^# -+ The model's fit.*?^(# -+ The update)",
+        r"^# -+ The model and its fit.*?^(# -+ The model ends)",
         r"^# -+ The model's cache.*?^(# -+ Training)",
     ):
         first, second = (
@@ -71,7 +82,7 @@ def test_a_script_imports_nothing_of_this_project(script):
         for alias in node.names
     }
     assert modules - sys.stdlib_module_names == {
-        *("filelock", "gymnasium", "h5py", "numpy", "pyrallis", "torch", "tqdm", "yaml")
+        *("gymnasium", "h5py", "numpy", "pyrallis", "torch", "tqdm", "yaml")
     }
 
 
@@ -84,7 +95,9 @@ def test_a_renamed_copy_trains_alone_in_an_empty_folder(script, tmp_path):
         "actions": rng.uniform(-2, 2, 400),
         "rewards": rng.random(400),
     }
-    write_hdf5(tmp_path / "data.hdf5", arrays | {"terminals": np.zeros(400)})
+    write_hdf5(
+        tmp_path / "data.hdf5", arrays | {"terminals": np.zeros(400), "timeouts": np.zeros(400)}
+    )
     (tmp_path / "mine.yaml").write_text(
         f"env: Pendulum-v1\n{script.ALGORITHM}:\n  max_timesteps: 6\n"
     )
@@ -99,4 +112,11 @@ def test_a_renamed_copy_trains_alone_in_an_empty_folder(script, tmp_path):
     subprocess.run([sys.executable, "-I", "-c", program, *settings], cwd=tmp_path, check=True)
     (folder,) = tmp_path.glob("runs/mine-Pendulum-v1-seed0-*")
     assert result(folder)["steps"] == 6
-    assert -3300 < result(folder)["final_return"] < 0
+    env = gym.make("Pendulum-v1")
+    policy = load_policy(str(folder / "policy.pt2"), env, None)
+    replayed = play(env, policy, script.derive_seed(0, "episode", 0))
+    assert result(folder)["final_return"] == pytest.approx(replayed, rel=1e-3)
+
+
+def test_a_script_uses_no_private_name_of_pytorch(script):
+    assert re.findall(r"torch[\w.]*\._\w+", source(script.ALGORITHM)) == []

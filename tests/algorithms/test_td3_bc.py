@@ -10,12 +10,17 @@ from helpers import RECORDINGS, having, load_layers, make_agent, random_arrays
 KEYS = "observations", "actions", "rewards", "next_observations", "terminals"
 
 
-@pytest.mark.parametrize(("script", "options"), [(td3_bc, {}), (cure_td3_bc, {"cure": False})])
-def test_six_updates_match_corl(script, options):
+@pytest.mark.parametrize("script", [td3_bc, cure_td3_bc])
+def test_six_updates_match_corl(script):
     recorded = np.load(RECORDINGS / "updates/td3_bc.npz")
     arrays = {key: np.concatenate(recorded[f"batch/{key}"]) for key in KEYS}
     corl = {"normalize": False, "hidden_dim": 256, "n_critics": 2, "bootstrap": False}
     corl |= having(script, critic_layer_norm=False, use_cure=False)
+    corl |= (
+        {"discount": 0.99, "tau": 0.005, "policy_lr": 3e-4, "qf_lr": 3e-4}
+        if script is cure_td3_bc
+        else {}
+    )
     agent = make_agent(script, arrays, **corl)
     load_layers(
         [agent.actor, agent.target_actor],
@@ -30,7 +35,7 @@ def test_six_updates_match_corl(script, options):
 
     for i, rows in enumerate(torch.arange(6 * 64).view(6, 64)):
         metrics = agent.update(
-            rows, torch.tensor(recorded["noise/target"][i]), train_actor=i % 2 == 1, **options
+            agent.batch(rows), torch.tensor(recorded["noise/target"][i]), train_actor=i % 2 == 1
         )
         for loss in "critic_loss", "actor_loss":
             np.testing.assert_allclose(
@@ -77,11 +82,10 @@ def test_actor_and_targets_move_only_every_policy_freq_updates(runner, monkeypat
     calls, update = [], runner.script.Agent.update
 
     def spy(self, *draws, **options):
-        before = [
-            network.output.bias.clone() for network in (self.actor, self.target_critics.stack)
-        ]
+        networks = getattr(self.actor, "clone", self.actor), self.target_critics.stack
+        before = [network.output.bias.clone() for network in networks]
         metrics = update(self, *draws, **options)
-        after = [network.output.bias for network in (self.actor, self.target_critics.stack)]
+        after = [network.output.bias for network in networks]
         calls.append([not torch.equal(old, new) for old, new in zip(before, after, strict=True)])
         return metrics
 

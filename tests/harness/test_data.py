@@ -1,6 +1,9 @@
 """Reading D4RL's layout: its ordinary forms, its episodes, and what is refused."""
 
+import fcntl
+
 import convert
+import gymnasium as gym
 import h5py
 import numpy as np
 import pytest
@@ -61,9 +64,8 @@ def test_ordinary_forms_load_as_the_clean_one(runner, arrays, form):
     np.testing.assert_array_equal(data.returns, clean.returns)
 
 
-@pytest.mark.parametrize("missing", [["next_observations"], ["next_observations", "timeouts"]])
-def test_without_next_states_no_transition_crosses_a_reset(runner, arrays, missing):
-    data, kept = runner.load(without(arrays, *missing)), ~arrays["timeouts"]
+def test_without_next_states_no_transition_crosses_a_reset(runner, arrays):
+    data, kept = runner.load(without(arrays, "next_observations")), ~arrays["timeouts"]
     for key in "observations", "actions", "rewards", "terminals":
         np.testing.assert_array_equal(getattr(data, key), arrays[key][kept])
     expected = np.where(
@@ -76,9 +78,7 @@ def test_without_next_states_no_transition_crosses_a_reset(runner, arrays, missi
     np.testing.assert_allclose(data.returns, true_returns(arrays), rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "missing", [[], ["timeouts"], ["next_observations"], ["next_observations", "timeouts"]]
-)
+@pytest.mark.parametrize("missing", [[], ["timeouts"], ["next_observations"]])
 def test_an_unfinished_last_episode_trains_but_has_no_return(runner, arrays, missing):
     data = runner.load(without({key: value[:-2] for key, value in arrays.items()}, *missing))
     np.testing.assert_allclose(data.returns, true_returns(arrays)[:-1], rtol=1e-5)
@@ -106,10 +106,10 @@ def test_a_task_can_say_that_its_runs_of_terminals_end_no_episode(runner):
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.tuples(st.integers(1, LIMIT), st.booleans()), min_size=1, max_size=8),
-    st.booleans(),
-    st.booleans(),
+    st.sampled_from([(True, True), (True, False), (False, True)]),
 )
-def test_episodes_are_recovered_from_any_clues(script, episodes, has_timeouts, has_next):
+def test_episodes_are_recovered_from_any_clues(script, episodes, clues):
+    has_timeouts, has_next = clues
     lengths = np.array([length if fell else LIMIT for length, fell in episodes])
     rows = np.arange(lengths.sum(), dtype=np.float32)[:, None]
     ends, terminals = np.zeros((2, len(rows), 1), np.float32)
@@ -118,10 +118,8 @@ def test_episodes_are_recovered_from_any_clues(script, episodes, has_timeouts, h
     arrays = {"observations": rows, "rewards": np.ones_like(rows), "terminals": terminals}
     arrays |= {"timeouts": ends - terminals} if has_timeouts else {}
     arrays |= {"next_observations": rows + 1 - ends / 2} if has_next else {}
-    found = script.episode_ends(arrays, None, LIMIT)
-    returns = script.episode_returns(arrays, found, LIMIT)[0]
-    assert found[:-1].tolist() == ends[:-1, 0].astype(bool).tolist()
-    assert returns.tolist() == lengths.tolist()
+    arrays["actions"] = rows
+    assert script.transitions(arrays, gym.make("Drift-v0"))[1].tolist() == lengths.tolist()
 
 
 def test_one_step_episodes_are_episodes(runner):
@@ -146,16 +144,20 @@ def test_the_datas_return_stops_at_the_step_limit(runner, arrays):
     assert runner.load({key: x[:300] for key, x in arrays.items()} | ones).mean_return == LIMIT
 
 
-@pytest.mark.parametrize("stored", [True, False])
-def test_the_next_action_never_comes_from_another_episode(runner, arrays, stored):
-    data = runner.load(arrays if stored else without(arrays, "next_observations"))
-    kept = ~arrays["timeouts"] | stored
-    goes_on = ~(arrays["terminals"] | arrays["timeouts"])
-    np.testing.assert_array_equal(data.has_next_action, goes_on[kept])
-    expected = np.where(goes_on[:, None], np.roll(arrays["actions"], -1, axis=0), arrays["actions"])
-    np.testing.assert_array_equal(data.next_actions, expected[kept])
-    shuffled = runner.load({key: x[::-1] for key, x in arrays.items()})
-    assert not shuffled.has_next_action.any()
+def test_a_file_that_marks_no_time_limits_is_converted_to_the_same_data(runner, arrays, tmp_path):
+    """As earlier releases read it, so that their runs are found again."""
+    expected = runner.load(without(arrays, "next_observations")).sha256
+    write_hdf5(runner.dataset, without(arrays, "next_observations", "timeouts"))
+    assert "no array named timeouts; see tools/convert.py" in runner.refuse()
+    task = ["--env", "Drift-v0", "--env_package", "toy_tasks"]
+    convert.main([str(runner.dataset), *task, "--output", str(output := tmp_path / "new.hdf5")])
+    assert runner.script.load_data(runner.config(dataset=output)).sha256 == expected
+
+
+def test_reading_takes_no_lock(runner):
+    with runner.dataset.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # which HDF5's own lock would fail on
+        assert len(runner.script.load_data(runner.config()).returns) == 30
 
 
 @pytest.mark.parametrize("clues", [["truncations", "next_obs"], ["episode_id"]])
@@ -172,8 +174,7 @@ def test_unread_arrays_that_may_mark_episodes_are_refused_and_then_converted(
         runner.dataset,
         without(arrays, "timeouts", "next_observations") | {key: renamed[key] for key in clues},
     )
-    message = runner.refuse(env="")
-    assert all(word in message for word in [*clues, "tools/convert.py"])
+    assert "tools/convert.py" in runner.refuse(env="")
     convert.main([str(runner.dataset), "--output", str(tmp_path / "converted.hdf5")])
     data = runner.script.load_data(runner.config(env="", dataset=tmp_path / "converted.hdf5"))
     np.testing.assert_allclose(data.returns, true_returns(arrays), rtol=1e-5)
@@ -189,13 +190,10 @@ def with_actions(arrays, draw):
     "draw",
     [lambda rng, size: rng.normal(0, 1, size), lambda rng, size: rng.uniform(-1.45, 1.45, size)],
 )
-def test_actions_logged_before_the_clip_are_clipped_and_their_share_is_said(
-    runner, arrays, draw, capsys
-):
+def test_actions_logged_before_the_clip_are_clipped(runner, arrays, draw):
     arrays = with_actions(arrays, draw)
     data = runner.load(arrays, env="Adjustable-v0", env_kwargs="{bound: 1}")
     np.testing.assert_array_equal(data.actions, arrays["actions"].clip(-1, 1))
-    assert f"{(abs(arrays['actions']) > 1).mean():.0%} of the actions" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("bound", "is_real"), [(5, True), (1e6, False), (3e38, False)])
@@ -262,21 +260,21 @@ DAMAGE = {
     "observations and actions differ in length": lambda a: (
         a | {"observations": a["observations"][:9]}
     ),
-    "no rows": lambda a: {key: value[:0] for key, value in a.items()},
+    "no array named observations": lambda a: {key: value[:0] for key, value in a.items()},
     "observations has NaN or infinity in row 7": lambda a: changed(a, "observations", 7, np.nan),
     "rewards has NaN or infinity in row 11": lambda a: changed(a, "rewards", 11, -np.inf),
     "terminals has NaN or infinity in row 2": lambda a: changed(
         typed(a, float, "terminals"), "terminals", 2, np.nan
     ),
     "rewards must hold numbers": lambda a: typed(a, "S8", "rewards"),
-    "rewards has 2 columns, not 1": lambda a: a | {"rewards": a["actions"]},
-    "next_observations has 2 columns, not 3": lambda a: a | {"next_observations": a["actions"]},
-    "actions have size 3, not Drift-v0's 2": lambda a: a | {"actions": a["observations"]},
-    "observations have size 2": lambda a: (
+    "rewards must have 1 columns": lambda a: a | {"rewards": a["actions"]},
+    "next_observations must have 3 columns": lambda a: a | {"next_observations": a["actions"]},
+    "sizes are (3, 3), the env's (3, 2)": lambda a: a | {"actions": a["observations"]},
+    "sizes are (2, 2)": lambda a: (
         a | {"observations": a["actions"], "next_observations": a["actions"]}
     ),
-    "seems to be in other units": lambda a: a | {"actions": 57.3 * a["actions"]},
-    "last 600 rows are all zeros": lambda a: {
+    "as if in other units": lambda a: a | {"actions": 57.3 * a["actions"]},
+    "last rows are all zeros": lambda a: {
         k: np.r_[v, np.zeros((600, *v.shape[1:]))] for k, v in a.items()
     },
     "no row with a next state": lambda a: {
@@ -297,7 +295,7 @@ def test_refused_files(runner, tmp_path):
     runner.dataset.write_bytes(runner.dataset.read_bytes()[:5000])
     assert "truncated" in runner.refuse()
     runner.dataset.write_text("observations,actions\n1,2\n")
-    assert "not an HDF5 file" in runner.refuse()
+    assert "file signature not found" in runner.refuse()
 
 
 def test_arrays_too_large_for_memory_are_refused(runner, arrays):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
+import report
 from helpers import (
     assert_same_run,
     checkpoint,
@@ -19,6 +20,7 @@ from helpers import (
     status,
 )
 from interruptions import before_update, cut_short, exit_code, wait_for
+from support.runs import read_run
 
 pytestmark = no_export
 
@@ -64,20 +66,19 @@ def test_training_goes_on_while_evaluations_wait_side_by_side(runner, gate):
 
 
 @harness
-def test_training_waits_once_too_many_are_under_way(runner, gate, monkeypatch):
-    waits, sleep = [], time.sleep
+def test_behind_eight_hung_evaluations_the_run_waits_says_so_and_saves(runner, gate, monkeypatch):
+    shown, show = [], runner.script.Run.show
 
-    def note_the_wait(seconds):
-        if os.getpid() == parent and not waits:
-            waits.append(len(updates))
+    def note_the_wait(run, text):
+        if len(shown) == 1:  # it has been round the wait once
+            shown.append(checkpoint(run.folder)["progress"]["step"])
             (gate / "open").touch()
-        sleep(seconds)
+        shown.append(text)
+        show(run, text)
 
-    parent, updates, draw = os.getpid(), [], runner.script.Agent.draw
-    monkeypatch.setattr(runner.script.Agent, "draw", lambda agent: updates.append(1) or draw(agent))
-    monkeypatch.setattr(time, "sleep", note_the_wait)
-    runner.train(eval_freq=1)
-    assert waits == [runner.script.MAX_EVALUATIONS + 1]
+    monkeypatch.setattr(runner.script.Run, "show", note_the_wait)
+    runner.train(eval_freq=1, checkpoint_seconds=0)
+    assert shown[:2] == ["waiting for the evaluation after update 1", 9]
 
 
 @pytest.mark.parametrize("how", ["signal", "kill"])
@@ -108,13 +109,13 @@ def test_no_process_outlives_a_run_that_waits_for_its_last_evaluations(runner, g
 
 
 @harness
-@pytest.mark.parametrize(
-    ("dies", "cause"), [(False, "the simulator broke"), (True, "process died")]
-)
-def test_an_evaluations_error_stops_the_run(runner, dies, cause):
+@pytest.mark.parametrize("dies", [False, True])
+def test_an_evaluations_error_stops_the_run_and_saves_the_training(runner, dies, capfd):
     settings = {"env": "Faulty-v0", "env_kwargs": f"{{dies: {dies}}}", "max_timesteps": 10**9}
     message = refusal(runner.train, **settings)
-    assert "the evaluation after update 4 failed" in message and cause in message
+    assert "the evaluation after update 4 failed" in message
+    assert ("the simulator broke" in capfd.readouterr().err) != dies
+    assert checkpoint(runner.folders()[0])["progress"]["step"] >= 4
     assert status(runner.folders()[0]) == "stopped"
 
 
@@ -128,3 +129,11 @@ def test_env_kwargs_reach_the_simulator_and_success_is_logged(runner):
     assert 0 < sum(successes) < 9
     assert (last["eval_return"], last["eval_success"]) == pytest.approx((1.4, sum(successes) / 9))
     assert "eval_success" not in metrics(runner.train())[-1]
+
+
+@harness
+def test_a_return_that_is_not_finite_is_said_and_the_tools_open_the_run(runner, capsys):
+    folder = runner.train(env="Adjustable-v0", env_kwargs="{pay: inf}")
+    assert "the return after update 4 is not finite" in capsys.readouterr().err
+    assert (read_run(folder).status, result(folder)["final_return"]) == ("finished", None)
+    assert "not all finite" in refusal(report.main, [str(folder)])

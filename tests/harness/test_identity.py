@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import report
 import sweep
-from helpers import checkpoint, harness, no_export, result, write_hdf5
+from helpers import checkpoint, harness, no_export, result
 from interruptions import cut_short
 
 pytestmark = [harness, no_export]
@@ -89,15 +89,12 @@ def test_a_run_keeps_each_version_that_worked_on_it_and_a_report_says_so(runner,
     assert "changed during it, after update 4" in capsys.readouterr().out
 
 
-def test_a_longer_run_or_other_data_is_told_of_the_earlier_run(runner, arrays, capsys):
-    first = runner.train()
-    runner.train(tau=0.1, max_timesteps=4)
-    assert "starts afresh" not in capsys.readouterr().err
-    runner.train(max_timesteps=14)
-    assert f"--load_model {first} --max_timesteps 2\n" in capsys.readouterr().err
-    write_hdf5(runner.dataset, arrays | {"rewards": -arrays["rewards"]})
-    runner.train()
-    assert f"{first} has made 12 updates on other data" in capsys.readouterr().err
+def test_an_unfinished_run_is_not_started_again_once_the_script_has_other_settings(runner):
+    folder = cut_short(runner)
+    runner.edit(("    seed: int", "    coef: float = 1  # mine\n    seed: int"))
+    assert f"{folder} is unfinished" in runner.refuse()
+    assert runner.train(existing="restart") not in (None, folder)
+    assert checkpoint(folder)["progress"]["step"] == 4
 
 
 def test_a_run_records_the_version_of_its_environments_code(script, tmp_path, monkeypatch):

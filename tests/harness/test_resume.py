@@ -1,11 +1,13 @@
 """Runs that are stopped, killed, damaged or continued."""
 
 import errno
+import fcntl
 import json
 import os
 import pickle
 import resource
 import signal
+from unittest import mock
 
 import pytest
 import torch
@@ -26,11 +28,9 @@ from helpers import (
     write_hdf5,
 )
 from interruptions import (
-    Killed,
     before_update,
     cut_short,
     exit_code,
-    kill,
     saving_every_fourth_update,
     wait_for,
 )
@@ -55,7 +55,7 @@ def test_a_cut_run_ends_as_an_unbroken_one(runner, tmp_path, step, resampled):
 
 @pytest.mark.parametrize(
     ("number", "step"),
-    [(signal.SIGTERM, 1), (signal.SIGINT, 5), (signal.SIGUSR2, 8), (signal.SIGTERM, 12)],
+    [(signal.SIGTERM, 3), (signal.SIGINT, 5), (signal.SIGUSR2, 8), (signal.SIGTERM, 12)],
 )
 @quick_for_one
 @no_export
@@ -74,7 +74,7 @@ def test_a_signal_saves_the_update_under_way(runner, tmp_path, number, step):
 def test_a_signal_ends_a_compile_at_once_and_saves_no_half_update(
     runner, tmp_path, monkeypatch, call
 ):
-    def compile_whole(update, agent):
+    def compile_whole(update, **options):
         def interrupted(*draws, **options):
             metrics = update(*draws, **options)
             if options["train_actor"] == (call == 2):
@@ -84,35 +84,24 @@ def test_a_signal_ends_a_compile_at_once_and_saves_no_half_update(
 
         return interrupted
 
-    monkeypatch.setattr(runner.script, "compile_whole", compile_whole)
+    monkeypatch.setattr(torch, "compile", compile_whole)
     assert exit_code(runner, compile=True) == 130
     assert not (runner.folders()[0] / "checkpoint.pt").exists()  # so an edit needs no --existing
     runner.train()
     assert_same_run(runner.folders()[0], runner.train(checkpoints_path=tmp_path / "whole"))
 
 
-@pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
-def test_a_late_compile_saves_the_work_before_it(runner, monkeypatch):
-    def compile_whole(update, agent):
-        return lambda *draws, **options: (
-            kill(None) if options["cure"] else update(*draws, **options)
-        )
-
-    monkeypatch.setattr(runner.script, "compile_whole", compile_whole)
-    with pytest.raises(Killed):
-        runner.train(compile=True, cure_warmup_steps=102, max_timesteps=200, eval_freq=200)
-    assert checkpoint(runner.folders()[0])["progress"]["step"] == 102
-
-
 @quick_for_one
 @no_export
 def test_checkpoints_follow_the_clock_and_not_the_evaluations(runner, monkeypatch):
     steps, save = [], runner.script.Run.save
-    monkeypatch.setattr(runner.script.Run, "save", lambda run: steps.append(run.step) or save(run))
+    monkeypatch.setattr(
+        runner.script.Run, "save", lambda run: steps.append(run.progress.step) or save(run)
+    )
     runner.train(checkpoint_seconds="inf")
-    assert steps == [12]
+    assert set(steps) == {12}
     runner.train(checkpoint_seconds=0, seed=1, max_timesteps=3)
-    assert steps == [12, 1, 2, 3, 3]
+    assert set(steps) == {12, 1, 2, 3}
     assert runner.config().checkpoint_seconds < 300
 
 
@@ -154,9 +143,9 @@ def test_sigkill_and_a_second_process(runner, tmp_path, compiled, resampled):
 @harness
 @no_export
 def test_auto_precision_is_resolved_once(runner, monkeypatch):
-    monkeypatch.setattr(runner.script, "has_bf16", lambda device: True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
     folder = cut_short(runner, precision="auto")
-    monkeypatch.setattr(runner.script, "has_bf16", lambda device: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     runner.train(precision="auto")
     assert result(folder)["precision"] == "bf16"
     assert_same_run(folder, runner.train(precision="bf16"))
@@ -189,7 +178,7 @@ def test_load_model_on_other_data(runner, arrays):
         return {"env": "", "dataset": write_hdf5(runner.dataset, arrays | actions | changes)}
 
     first = runner.train(**data(0))
-    assert "its action 0 stays in [40" in runner.refuse(load_model=first, **data(30))
+    assert "the actions lie outside its bounds" in runner.refuse(load_model=first, **data(30))
     nearby = runner.train(load_model=first, **data(0.2, rewards=3000 * arrays["rewards"]))
     assert (abs(act(nearby / "policy.pt2", torch.zeros(1, 3)) - 50) < 10).all()
     assert result(nearby)["reward_unit"] > 1000
@@ -212,6 +201,33 @@ def test_load_model_continues_into_a_new_folder(runner, resampled):
     # The folder names the same checkpoint.
     assert runner.train(load_model=half, **resampled) is None
     assert runner.train(load_model=whole, **resampled) is not None
+
+
+@harness
+@no_export
+@pytest.mark.parametrize("where", ["checkpoint.pt", "status.json"])
+def test_load_model_refuses_the_same_columns_in_another_order(runner, arrays, where):
+    def data(*names):
+        columns = json.dumps({"observations": names, "actions": ["u", "v"]})
+        return write_hdf5(runner.dataset, arrays | {"metadata/columns": columns})
+
+    folder = runner.train(dataset=data("x", "y", "z"))
+    if where == "checkpoint.pt":
+        (folder / "status.json").unlink()
+    else:  # as an earlier release wrote it
+        earlier = {key: x for key, x in checkpoint(folder).items() if key != "columns"}
+        torch.save(earlier, folder / "checkpoint.pt")
+    assert runner.train(load_model=folder)
+    assert "another order" in runner.refuse(load_model=folder, dataset=data("y", "x", "z"))
+
+
+@harness
+@no_export
+@pytest.mark.parametrize("number", [524, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
+def test_it_trains_where_the_file_system_has_no_locks(runner, monkeypatch, capsys, number):
+    monkeypatch.setattr(fcntl, "flock", mock.Mock(side_effect=OSError(number, "no locks")))
+    assert result(runner.train())["steps"] == 12
+    assert "cannot lock" in capsys.readouterr().err
 
 
 @harness
@@ -244,7 +260,7 @@ def rewrite(**changes):
         (lambda path: path.write_bytes(b""), "is damaged"),
         (flip_a_weight, "is damaged"),
         (rewrite(algorithm="iql"), "is from iql"),
-        (rewrite(format=3), "has format 3, newer than"),
+        (rewrite(format=3), "has format 3"),
         (rewrite(format=1), "tools/upgrade.py"),
         (rewrite(agent={}), "does not fit"),
     ],

@@ -7,8 +7,10 @@ import re
 import sys
 
 import collect
+import pyrallis
 import pytest
 import torch
+import yaml
 from helpers import edited_copy, harness, model_free, refusal
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -28,6 +30,10 @@ def parse(script, tmp_path):
         return script.parse_config([*argv, "--dataset", "unused.hdf5", *flags])
 
     return parse
+
+
+def saved(config):
+    return yaml.safe_dump(pyrallis.encode(config), allow_unicode=True)
 
 
 def test_layers(script, parse):
@@ -91,13 +97,12 @@ def test_text_in_a_file_stays_text(parse, text):
 def test_any_text_survives_a_flag_and_a_saved_config(script, parse, text):
     config = parse(flags=[f"--name={text}"])
     assert config.name == text
-    assert parse(script.config_text(config)) == config
+    assert parse(saved(config)) == config
 
 
 @model_free
-def test_corls_idle_settings_pass_with_a_notice(parse, capsys):
+def test_corls_idle_settings_pass(parse):
     assert parse("buffer_size: 2000000\ncheckpoints_path: null\nload_model: ''") == parse()
-    assert "buffer_size has no effect" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -107,19 +112,18 @@ def test_corls_idle_settings_pass_with_a_notice(parse, capsys):
         ("--max_time 3", "did you mean max_timesteps?"),
         ("--batch-size 3", "did you mean batch_size?"),
         ("--confg a.yaml", "did you mean config?"),
-        ("--normalize flase", "normalize: must be true or false, not 'flase'"),
-        ("--batch_size 2.7", "batch_size: must be a whole number"),
-        ("--max_timesteps inf", "max_timesteps: must be a whole number"),
-        ("--discount high", "discount: must be a number, not 'high'"),
-        ("--discount 0,99", "discount: must be a number, not '0,99'"),
+        ("--normalize flase", "normalize: 'flase' is no bool"),
+        ("--batch_size 2.7", "batch_size: '2.7' is no int"),
+        ("--max_timesteps inf", "max_timesteps: cannot convert float infinity"),
+        ("--discount high", "discount: could not convert string to float: 'high'"),
+        ("--discount 0,99", "discount: could not convert string to float: '0,99'"),
         ("--discount 1.5", "discount must be between 0 and 1"),
-        ("--policy_lr nan", "policy_lr must be finite"),
-        ("--policy_lr -1e-3", "policy_lr must be finite and above 0"),
-        ("--eval_freq 0", "eval_freq must be at least 1"),
+        ("--policy_lr nan", "policy_lr: 'nan' is no float"),
+        ("--policy_lr -1e-3", "policy_lr must be finite and at least 0"),
+        ("--eval_freq 0", "eval_freq must be finite and at least 1"),
         ("--seed -1", "seed must be between"),
-        ("--device gpu", "device must be auto, cpu, cuda or cuda:N"),
         ("--precision fp16", "precision must be auto, fp32 or bf16"),
-        ("--existing overwrite", "existing must be auto, resume or restart"),
+        ("--existing overwrite", "existing must be resume or restart"),
         ("--track", "--track: flags read --setting value"),
         ("--name --seed 1", "--name: flags read --setting value"),
         ("hopper.yaml", "hopper.yaml: flags read --setting value"),
@@ -137,17 +141,20 @@ def test_refused_flags(parse, flags, cause):
     [
         ("sed: 1", "did you mean seed?"),
         ("cure_td3bc:\n  seed: 1", "did you mean cure_td3_bc?"),
-        ("training:\n  seed: 1", "unknown section training"),
-        ("mopo:\n  seed: 1\nmoba:", "nothing for td3_bc, only for moba, mopo"),
+        ("training:\n  seed: 1", "unknown setting training"),
+        ("mopo:\n  seed: 1\nmoba:", "nothing for td3_bc"),
         ("env_kwargs: {g: 2}", "env_kwargs has no effect without env"),
-        ("seed: [1, 2]", "seed: must be a single value"),
-        ("seed: true", "seed: must be a whole number"),
+        ("seed: [1, 2]", "seed: could not convert"),
+        ("seed: true", "seed: could not convert"),
+        ("name: [a]", "name: must be a single value"),
+        ("env: a\nenv_kwargs: &a {b: *a}", "env_kwargs: maximum recursion"),
+        ("env_kwargs: {a: &a [1], b: [" + "*a, " * 21 + "]}", "over 20 aliases"),
         ("seed: 1\nseed: 2", "seed appears twice"),
         ("seed: 1\n  name: [", "line 2"),
         ("td3_bc:\n\tseed: 1", "line 2"),
-        ("- seed", "must hold `setting: value` lines"),
-        ("seed=1", "must hold `setting: value` lines"),
-        ("td3_bc: 3", "the section td3_bc must hold"),
+        ("- seed", "must hold `setting: value`"),
+        ("seed=1", "must hold `setting: value`"),
+        ("td3_bc: 3", "its sections must hold"),
         (b"name: gr\xf6\xdfe", "position 8"),
     ],
 )
@@ -172,7 +179,7 @@ def test_the_annotation_decides(script, tmp_path):
     assert (config.coef, config.cap, config.widths) == (0.5, 0.001, (3, 4))
     default, given = mine.parse_config(["--env=a"]), mine.parse_config(["--env=a", "--coef=1"])
     assert mine.identify(default) == mine.identify(given)
-    (tmp_path / "saved.yaml").write_text(mine.config_text(config))
+    (tmp_path / "saved.yaml").write_text(saved(config))
     assert mine.parse_config(["--config", str(tmp_path / "saved.yaml")]) == config
 
 
@@ -184,7 +191,7 @@ def test_one_file_serves_a_copy_and_its_baseline(script, parse, tmp_path):
     assert parse("td3_bc:\n  tau: 0.5\ntd3_bc_v2:\n  coef: 3\n  seed: 4").seed == 0
     config = mine.parse_config(["--env=a", "--config", str(tmp_path / "0.yaml")])
     assert (config.tau, config.coef, config.seed) == (0.5, 3, 4)
-    assert "unknown section td3_bc_v3" in refusal(parse, "seed: 1\ntd3_bc_v3:\n  coef: 3")
+    assert "unknown setting td3_bc_v3" in refusal(parse, "seed: 1\ntd3_bc_v3:\n  coef: 3")
 
 
 @harness
@@ -192,7 +199,7 @@ def test_env_kwargs_keep_their_types(script, parse):
     expected = {"g": 0.001, "name": "007", "size": [1, 2], "fast": True}
     config = parse("env: a\nenv_kwargs:\n  g: 1e-3\n  name: '007'\n  size: [1, 2]\n  fast: true")
     assert config.env_kwargs == expected
-    assert parse(script.config_text(config)) == config
+    assert parse(saved(config)) == config
 
 
 @pytest.mark.parametrize(
@@ -202,7 +209,9 @@ def test_env_kwargs_keep_their_types(script, parse):
         ("td3_bc", "policy_noise: 0", "noise_clip: 7"),
         ("cql", "cql_lagrange: false", "cql_target_action_gap: 7"),
         ("cure_td3_bc", "use_cure: false", "max_alpha: 7"),
-        ("cure_td3_bc", "cure_constant_alpha: 2", "cure_alpha_lr: 7"),
+        ("cure_td3_bc", "cure_constant_alpha: 2", "max_alpha: 7"),
+        ("cure_td3_bc", "leash: 1", "cure_alpha_lr: 7"),
+        ("cure_td3_bc", "leash: 0", "n_step: 7"),
         ("cure_cql", "cure_threshold: false", "cure_quantile: 0.7"),
         ("cure_cql", "cure_stability: anchor", "cure_target_penalty: 7"),
         ("cure_cql", "cure_stability: lagrangian", "cql_alpha: 7"),
@@ -215,7 +224,7 @@ def test_a_setting_that_a_switch_leaves_idle_is_refused_or_else_overridden(parse
     expected = f"{setting.split(':')[0]} has no effect while {switch.split(':')[0]} is"
     assert expected in refusal(parse, f"{switch}\n{setting}")
     assert expected in refusal(parse, switch, setting)
-    assert parse(setting, switch) == parse(switch)  # so config.yaml does not record it
+    assert parse(setting, flags=["--" + switch.replace(": ", "=")]) == parse(switch)
 
 
 def test_help_shows_each_settings_comment(script, capsys):
@@ -232,7 +241,8 @@ def test_help_shows_each_settings_comment(script, capsys):
 @harness
 def test_a_gpu_that_is_not_there(runner):
     device = f"cuda:{torch.cuda.device_count()}" if torch.cuda.is_available() else "cuda"
-    assert f"device {device} is not among" in runner.refuse(device=device)
+    assert f"cannot use device {device}" in runner.refuse(device=device)
+    assert "cannot use device gpu" in runner.refuse(device="gpu")
 
 
 @pytest.mark.parametrize(
@@ -245,7 +255,7 @@ def test_a_gpu_that_is_not_there(runner):
         ({"env": "Mine-v0", "env_package": "no_such_package"}, "No module named 'no_such_package'"),
         ({"env": "CartPole-v1"}, "Discrete actions"),
         ({"env": "DictObservations-v0"}, "Dict observations"),
-        ({"dataset": ""}, "Drift-v0 has no data: pass --dataset"),
+        ({"dataset": ""}, "the env has no data: pass --dataset"),
     ],
 )
 @harness

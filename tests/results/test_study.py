@@ -4,8 +4,8 @@ import pytest
 import ranking
 import study
 from helpers import ROOT, harness, metrics, result
-from support.grid import read_jobs
 from support.runs import read_run
+from support.sweeps.grid import read_jobs
 
 PAGE = (ROOT / "benchmark_results/README.md").read_text(encoding="utf-8")
 

@@ -1,18 +1,22 @@
 """Downloads, from a server on loopback."""
 
 import dataclasses
+import errno
+import fcntl
 import hashlib
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import harness, having, result, write_hdf5
 
-from offline_tasks import download
+from offline_tasks import download, locks
 from offline_tasks.catalog import TASKS
 
 NAME = "hopper_medium-v2.hdf5"
@@ -177,3 +181,17 @@ def test_a_damaged_cached_file_is_named_and_kept(body, tmp_path):
     with pytest.raises(OSError, match=f"{NAME}.*Delete it"):
         gym.make("hopper-medium-v2").unwrapped.get_dataset()
     assert cached(tmp_path) == [NAME]
+
+
+def test_without_flock_the_wait_for_a_killed_download_is_named_and_ends(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(fcntl, "flock", mock.Mock(side_effect=OSError(errno.ENOSYS, "no locks")))
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 1.2)
+    (cache := tmp_path / "cache").mkdir()
+    with locks.new_lock(cache / "x.hdf5.lock"):
+        text = (cache / "x.hdf5.lock.lease").read_text()
+    (cache / "x.hdf5.lock.lease").write_text(text.replace(os.uname().nodename, "another-node"))
+    threading.Timer(0.3, (cache / "x.hdf5").touch).start()
+    assert download.fetch(download.RemoteFile("", "x.hdf5", "", False)) == cache / "x.hdf5"
+    assert "Waiting for the job that downloads" in capsys.readouterr().err

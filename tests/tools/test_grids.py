@@ -5,7 +5,7 @@ import codecs
 import pytest
 import sweep
 from helpers import ROOT, refusal
-from support.grid import read_jobs
+from support.sweeps.grid import read_jobs
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_the_papers_grids_use_the_papers_settings():
 
 def test_the_papers_mopo_has_short_rollouts_and_its_own_penalties():
     jobs = read_jobs(ROOT / "grids/moba_table2.yaml", [], ["python"])
-    baselines = [job.config for job in jobs if job.script.ALGORITHM == "mopo"]
+    baselines = [job.config for job in jobs if job.command[1].endswith("mopo.py")]
     rollouts = {(config.rollout_length, config.rollout_batch_size) for config in baselines}
     assert rollouts == {(1, 50_000), (5, 50_000)}
     assert {x.penalty_coef for x in baselines if x.env == "hopper-medium-v2"} == {5}
@@ -138,7 +138,7 @@ GOOD = "scripts: td3_bc\nconfigs: hopper_medium\n"
         (GOOD + "settings: {existing: restart}", "requeued"),
         (GOOD + "settings: [tau]", "settings must hold"),
         (GOOD + "seed: [0]", "unknown key seed; did you mean seeds?"),
-        (GOOD + "seeds: [0, one]", "must be a whole number"),
+        (GOOD + "seeds: [0, one]", "could not convert string"),
         (GOOD + "blocks: {seeds: 1}", "blocks must be a list"),
         (GOOD + "blocks: [{}, {tau: 1}]", "unknown key tau"),
         (GOOD + GOOD, "scripts appears twice"),

@@ -8,11 +8,11 @@ from fake_runs import cut, write_run, write_seeds
 from helpers import CURE_SCRIPTS, checkpoint, contents, no_export, refusal, write_hdf5
 from interruptions import cut_short
 from PIL import Image
-from support import figures
-from support.comparison import compare
-from support.curves import Look, curves
+from support.figures import papers
+from support.figures.curves import Look, curves
 from support.opened import OpenRun
 from support.runs import read_runs
+from support.tables.comparison import compare
 
 pytestmark = no_export
 
@@ -87,7 +87,7 @@ def test_the_cure_figure_shows_the_runs_own_u_and_alpha(runner, tmp_path):
         rebuilt.agent.state_dict(), checkpoint(folder)["agent"], rtol=0, atol=0
     )
 
-    observations, u, alpha = figures.conservatism(rebuilt, 10**6, 0)
+    observations, u, alpha = papers.conservatism(rebuilt, 10**6, 0)
     agent, rows = rebuilt.build_agent(rebuilt.data), torch.arange(len(observations))
     loss, inputs = (agent.actor_loss, (torch.zeros(len(rows), 1, 2), 1))
     if runner.script.ALGORITHM == "cure_td3_bc":
@@ -107,7 +107,7 @@ def test_the_cure_figure_shows_the_runs_own_u_and_alpha(runner, tmp_path):
 @moba
 def test_the_moba_figure_changes_only_the_context_that_epsilon_sees(runner, tmp_path):
     folder = runner.train(fix_omega=True)  # this toy's members all but agree
-    logged, omega = figures.penalty_terms(OpenRun(folder), 50, 0)
+    logged, omega = papers.penalty_terms(OpenRun(folder), 50, 0)
     assert len({float(terms["rollout_u"]) for terms in logged.values()}) == 1
     assert len({float(terms["rollout_penalty"]) for terms in logged.values()}) == 3
     assert (list(omega), omega[1]) == ([1, 2, 3], 0)

@@ -14,7 +14,7 @@ import td3_bc
 import torch
 from fake_runs import write_run
 from helpers import ROOT, act, refusal, write_hdf5
-from support import fqe
+from support import ranking
 from support.policies import Exported
 
 
@@ -59,14 +59,14 @@ def test_estimates_are_the_true_values_and_a_policy_off_the_data_comes_last(tmp_
 def test_a_memory_follows_the_datas_episodes_and_actions(runner, arrays):
     path = runner.train(policy_lr=0.03) / "policy.pt2"
     policy, data = Exported(path.read_bytes()), runner.load(arrays)
-    sample = fqe.draw_sample(data, 10**6)
-    then = sample.scale_actions.invert(fqe.policy_actions(policy, sample)[1])
+    sample = ranking.draw_sample(data, 10**6)
+    then = ranking.policy_actions(policy, sample)[1]
     memory = torch.zeros(1, policy.memory_size)
     for row in range(60):
         hidden = policy.module(data.observations[row, None], memory)[1][:, :-2]
         memory = torch.cat([hidden, sample.actions[row, None]], dim=1)
         expected = policy.module(data.next_observations[row, None], memory)[0][0]
-        torch.testing.assert_close(then[row], expected)
+        torch.testing.assert_close(then[row], sample.scale_actions(expected))
         memory = memory * ~data.ends[row]
     assert not torch.allclose(then[:60], act(path, data.next_observations[:60]), atol=1e-4)
 

@@ -7,12 +7,13 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import sweep
 from helpers import refusal
 from interruptions import wait_for
-from support import slurm
+from support.sweeps import slurm
 
 td3_bc = pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
 
@@ -170,3 +171,25 @@ def test_when_pre_empted_a_task_saves_and_leaves_its_end_to_slurm(cluster, tmp_p
     process.kill()
     process.communicate()
     assert not log.with_suffix(".exit").exists()
+
+
+def test_each_kind_of_processor_has_a_compile_cache_of_its_own(tmp_path, monkeypatch):
+    def cache(flags):
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "read_text", lambda path: f"flags : {flags}\n")
+            slurm.slurm_task.Task()(["printenv", "TORCHINDUCTOR_CACHE_DIR"], tmp_path / "run.log")
+        return Path((tmp_path / "run.log").read_text().split()[-1])
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    assert cache("avx2") == cache("avx2") != cache("avx2 avx512f")
+    assert cache("avx2").parent == tmp_path
+
+
+def test_a_task_waits_for_the_lease_of_a_job_that_was_killed_elsewhere(tmp_path, monkeypatch):
+    monkeypatch.setattr(slurm.slurm_task, "LEASE_SECONDS", 1.2)
+    log, marker = tmp_path / "run.log", tmp_path / "run.log.lease"
+    slurm.slurm_task.Task()(["cat", str(marker)], log)  # which it holds while its command runs
+    marker.write_text(log.read_text().replace(os.uname().nodename, "another-node"))
+    written = marker.stat().st_mtime
+    slurm.slurm_task.Task()(["touch", str(tmp_path / "ran")], log)
+    assert (tmp_path / "ran").stat().st_mtime > written + 1

@@ -11,7 +11,7 @@ import sweep
 import torch
 from helpers import ROOT, assert_same_run, checkpoint, refusal, result, write_hdf5
 from interruptions import cut_short, wait_for
-from support import workers as sweep_workers
+from support.sweeps import workers as sweep_workers
 
 pytestmark = pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
 
@@ -112,7 +112,10 @@ def test_workers_take_the_visible_gpus_in_turn(script, monkeypatch):
 
 def test_an_unknown_environment_starts_nothing(runner, write_grid):
     grid = write_grid(env=["Drift-v0", "Drfit-v0"])
-    assert "did you mean Drift-v0?\nNothing was started" in refusal(sweep.main, [grid])
+    assert (
+        "nothing was started: env Drfit-v0: unknown environment; did you mean Drift-v0?"
+        in refusal(sweep.main, [grid])
+    )
     assert not runner.runs.exists()
 
 
@@ -121,3 +124,33 @@ def test_a_dry_run_ends_quietly_when_its_reader_does(write_grid):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b"Runs finished: 0 of 1.\n"
+
+
+def test_the_runs_of_a_killed_sweep_are_waited_for(runner, write_grid, tmp_path):
+    (gate := tmp_path / "gate").mkdir()
+    grid = write_grid(env="Gated-v0", env_kwargs={"gate": str(gate)})
+    command = [sys.executable, ROOT / "tools/sweep.py", grid]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, **output) as first:
+        wait_for(first, lambda: any(gate.iterdir()))
+        first.kill()
+    with subprocess.Popen(command, **output) as second:
+        was_said = any("Waiting for the process" in line for line in second.stdout)
+        (gate / "open").touch()
+        assert "1 of 1 runs have finished; 0 failed." in second.communicate(timeout=120)[0]
+    assert was_said
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit"),
+    [
+        ("{tau: &a [0.1], alpha: [" + "*a, " * 21 + "]}", "over 20 aliases"),
+        (
+            {key: list(range(1, 1001)) for key in ("alpha", "batch_size", "n_critics")},
+            "10,000 runs",
+        ),
+    ],
+)
+def test_a_grid_past_a_limit_is_refused(script, tmp_path, settings, limit):
+    (grid := tmp_path / "grid.yaml").write_text(f"scripts: td3_bc\nsettings: {settings}")
+    assert limit in refusal(sweep.main, [str(grid), "--dry_run"])

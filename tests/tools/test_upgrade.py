@@ -3,14 +3,23 @@
 Its runs are on the toy task, with a hidden_dim of 4. Those named after a script were cut after
 their fourth update. In format 1, `finished` is whole but for its policy, `continued` loaded it and
 was cut, `signalled` got SIGTERM just before an evaluation, and `fitting` was killed in its fit.
-`models` is a cache with a fitted ensemble, and one whose fit was cut after its second step.
+Its `models` is a cache with a fitted ensemble, and one whose fit was cut after its second step.
+Format 2 has `released`: runs that keep their script's copy, a cache, and in `upgraded` a run of
+format 1 as that release's tool left it.
 """
 
 import json
+import os
+import shlex
 import shutil
+import subprocess
+import sys
+import tarfile
 from pathlib import Path
 
+import export
 import filelock
+import plot
 import pytest
 import torch
 import upgrade
@@ -22,7 +31,6 @@ from helpers import (
     checkpoint,
     contents,
     harness,
-    having,
     metrics,
     model_based,
     no_export,
@@ -30,8 +38,9 @@ from helpers import (
     write_hdf5,
 )
 from interruptions import Killed, before_update
-from support import format1
+from notebook import open_run
 from support.runs import read_run
+from support.upgrades import format1
 
 STORED = ROOT / "tests/stored"
 
@@ -82,12 +91,69 @@ def test_the_script_names_the_tool_and_then_resumes_from_the_same_weights(runner
 
 
 @no_export
+@pytest.mark.parametrize("script", ["td3_bc", "cql", "mopo"], indirect=True)
 def test_the_same_command_resumes_a_run_of_todays_format(runner, unpack):
-    """A new setting changes a run's identity, and then the tool has to record that."""
+    """Another list of settings would change a run's identity."""
     folder = unpack(runner.script.ALGORITHM, version="format2")
-    as_stored = having(runner.script, cure_level=3)  # which is not the default
-    assert runner.train(existing="resume", **as_stored) is None
+    assert runner.train(existing="resume") is None
     assert [row["step"] for row in metrics(folder) if "eval_return" in row] == [4, 8, 12]
+
+
+@pytest.mark.parametrize("script", ["cure_td3_bc", "cure_cql", "moba"], indirect=True)
+def test_a_run_whose_settings_are_gone_is_never_started_again(runner, unpack):
+    folder = unpack(runner.script.ALGORITHM, version="format2")
+    assert f"{folder} is unfinished" in runner.refuse(existing="resume")
+
+
+@pytest.fixture
+def released(runner, unpack):
+    with tarfile.open(STORED / "format2/released.tar.xz") as archive:
+        archive.extractall(filter="data")
+    return next(runner.runs.glob(f"{runner.script.ALGORITHM}-*"))
+
+
+@pytest.mark.parametrize("script", ["cure_td3_bc", "moba"], indirect=True)
+def test_such_a_run_opens_in_the_tools_and_its_own_copy_finishes_it(released, capsys, arrays):
+    folder, states = str(released), arrays["observations"][:3]
+    assert open_run(folder).u(states).shape == open_run(folder).q(states).shape == (3,)
+    export.main([folder, "--output", "policy.pt2"])
+    plot.main([released.name[:4], folder, "--output", "figure.png"])
+    assert upgrade.main([folder]) == 0
+    command = shlex.split(capsys.readouterr().out.partition("Finish it with: python ")[2])
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    subprocess.run([sys.executable, *command], check=True, env=environment)
+    assert [row["step"] for row in metrics(released) if "eval_return" in row] == [4, 8, 12]
+
+
+@no_export
+@model_based
+def test_a_model_of_format_2_is_found_again(runner, released, capsys):
+    assert upgrade.main(["runs", "models"]) == upgrade.main(["runs", "models"]) == 0
+    runner.train(name="new")
+    assert "Found the model fitted" in capsys.readouterr().out
+
+
+@no_export
+@pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
+def test_a_run_that_was_upgraded_before_is_upgraded_again(runner, released):
+    shutil.rmtree(released)
+    folder = shutil.move(next(Path("upgraded").iterdir()), runner.runs)
+    assert upgrade.main([folder]) == 0
+    assert runner.train(existing="resume", config=ROOT / "configs/presets/paper.yaml") is None
+    assert result(Path(folder))["steps"] == 12
+
+
+@pytest.mark.parametrize("script", ["moba"], indirect=True)
+def test_a_run_that_changed_a_retired_setting_keeps_it_and_opens(runner, unpack, arrays):
+    folder = unpack("moba")
+    settings = yaml.safe_load((folder / "config.yaml").read_text()) | {"max_uncertainty": 3.0}
+    (folder / "config.yaml").write_text(yaml.safe_dump(settings))
+    data = runner.script.load_data(runner.config()).sha256
+    name = format1.old_digest(["moba", [data], format1.changed_settings("moba", settings)])[:10]
+    folder = folder.rename(f"{str(folder)[:-10]}{name}")
+    assert upgrade.main(["runs"]) == 0
+    assert open_run(folder).settings["max_uncertainty"] == 3
+    assert open_run(folder).act(arrays["observations"][:3]).shape == (3, 2)
 
 
 @harness
@@ -99,7 +165,8 @@ def test_a_finished_run_stays_finished_and_needs_no_data(runner, unpack):
     assert (old | {"format": 2}).items() <= result(folder).items()
     assert runner.train(name="finished", existing="resume", dataset="elsewhere") is None
     assert read_run(folder).score == score
-    assert act(folder / "policy.pt2", torch.zeros(1, 3)).shape == (1, 2)
+    export.main([str(folder), "--output", "policy.pt2"])
+    assert act("policy.pt2", torch.zeros(1, 3)).shape == (1, 2)
 
 
 @harness
@@ -169,7 +236,7 @@ def test_cached_models_are_found_again(runner, unpack, capsys):
 
     torch.testing.assert_close(model(), fitted, rtol=0, atol=0)
     model(model_batch_size=100)
-    assert "Resuming the fit after step 2." in capsys.readouterr().out
+    assert "Resuming the model's fit." in capsys.readouterr().out
 
 
 @harness

@@ -1,10 +1,14 @@
-"""Rebuilds a run's agent from its checkpoint with its own script, and queries it in raw units."""
+"""The one module that imports scripts. It rebuilds a run's agent, and queries it in raw units."""
 
 import copy
+import importlib.util
+import json
 import re
-from dataclasses import replace
-from functools import cached_property
+import sys
+import zipfile
+from functools import cache, cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,8 +16,50 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from support.runs import Run, read_run
-from support.shipped import find, import_script
+from support.runs import FORMAT, Run, read_run
+from support.shipped import ROOT, find
+
+# All that the tools know of a script.
+NAMES = "CODE", "Config", "parse_config", "load_data", "identify", "run_folder", "Agent", "export"
+MODEL_FREE = ("training_rewards",)
+MODEL_BASED = "cache_entry", "uncertainty", "Rollouts", "healthy_bounds", "adaptive_weight"
+
+
+@cache
+def import_script(path: Path) -> SimpleNamespace:
+    spec: Any = importlib.util.spec_from_file_location(f"script_{len(sys.modules)}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # for its dataclasses
+    spec.loader.exec_module(module)
+    if not vars(module).keys() >= set(NAMES):
+        remedy = "For a copy from an earlier release, see CHANGELOG.md"
+        raise ValueError(f"{path} is not one of this release's scripts, or a copy of one. {remedy}")
+    known = vars(module).keys() & {*NAMES, *MODEL_FREE, *MODEL_BASED}
+    return SimpleNamespace(**{name: getattr(module, name) for name in known})
+
+
+def shipped_script(algorithm: str) -> SimpleNamespace:
+    if algorithm not in [path.stem for path in ROOT.glob("algorithms/*.py")]:
+        raise ValueError(f"it is from {algorithm}, which is not one of this project's scripts")
+    return import_script(ROOT / f"algorithms/{algorithm}.py")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A result, a checkpoint or a cached model, if it is whole and holds no code."""
+    try:
+        if path.suffix == ".json":
+            record = json.loads(path.read_bytes())
+        elif zipfile.ZipFile(path).testzip():
+            raise ValueError("a checksum does not match")
+        elif torch.serialization.get_unsafe_globals_in_checkpoint(path):
+            raise ValueError("it holds code")
+        else:
+            record = torch.load(path, map_location="cpu", weights_only=True)
+        found = int(record["format"])
+    except Exception as error:
+        raise ValueError(f"{path} is damaged, or is not a file that a run wrote: {error}") from None
+    if found > FORMAT:
+        raise ValueError(f"{path} has format {found}, newer than this tool's {FORMAT}")
+    return record
 
 
 def own_script(run: Run) -> Path:
@@ -23,26 +69,20 @@ def own_script(run: Run) -> Path:
     return kept if is_kept else find("script", f"algorithms/{run.result['algorithm']}")
 
 
-def placeholder_data(script: Any, weights: dict[str, Tensor]) -> Any:
+def placeholder_data(weights: dict[str, Tensor]) -> Any:
     """Two rows of the right sizes. All that an agent took from the real ones is in `weights`."""
     states, actions = (weights[f"{x}_scaler.center"].expand(2, -1) for x in ("state", "action"))
     ends = torch.tensor([any(key.startswith("model.ending.") for key in weights)] * 2)
-    return script.Data(
+    return SimpleNamespace(
         observations=states,
         actions=actions,
         rewards=torch.ones(2),
         next_observations=states,
         terminals=ends,
         ends=ends,
-        next_actions=actions,
-        has_next_action=~ends,
         action_low=actions[0],
         action_high=actions[0],
-        returns=np.zeros(1),
-        mean_return=0.0,
         task=None,
-        sha256="",
-        origin="",
     )
 
 
@@ -69,15 +109,18 @@ class OpenRun:
 
     @cached_property
     def config(self) -> Any:
-        flags = [f"--config={self.run.folder / 'config.yaml'}", "--device=cpu"]
-        return self.script.parse_config(flags + [f"--dataset={self.dataset}"] * bool(self.dataset))
+        settings, keys = self.run.settings | {"device": "cpu"}, vars(self.script.Config())
+        if missing := keys - settings.keys():
+            raise ValueError(f"it lacks the setting {min(missing)}; see tools/upgrade.py")
+        settings |= {"dataset": str(self.dataset)} if self.dataset else {}
+        return self.script.Config(**{key: settings[key] for key in keys})
 
     @cached_property
     def checkpoint(self) -> dict[str, Any]:
-        try:
-            return self.script.read_record(self.run.folder / "checkpoint.pt")
-        except SystemExit as refusal:
-            raise ValueError(str(refusal).removeprefix("error: ")) from None
+        record = read_record(self.run.folder / "checkpoint.pt")
+        if record["format"] < FORMAT:
+            raise ValueError(f"it has format {record['format']}; see tools/upgrade.py")
+        return record
 
     @property
     def step(self) -> int:
@@ -104,7 +147,7 @@ class OpenRun:
     @cached_property
     def agent(self) -> Any:
         """Its networks, which need no data."""
-        return self.build_agent(placeholder_data(self.script, self.checkpoint["agent"]))
+        return self.build_agent(placeholder_data(self.checkpoint["agent"]))
 
     @cached_property
     def policy(self) -> Any:
@@ -138,12 +181,10 @@ class OpenRun:
         agent = self.agent
         raw_states, raw_actions = self.inputs(observations, actions)
         states, scaled = agent.state_scaler(raw_states), agent.action_scaler(raw_actions)
-        if self.script.ALGORITHM == "moba":
+        if self.run.result["algorithm"] == "moba":
             previous = torch.cat([0 * scaled[:1], scaled[:-1]])
             hidden = torch.zeros(1, self.config.gru_dim)
             return agent.critics(hidden, states[None], previous[None], scaled[None])[:, 0]
-        if self.script.ALGORITHM.endswith("cql"):  # its critics take several actions a state
-            return agent.critics(states, scaled[:, None])[..., 0]
         return agent.critics(states, scaled)
 
     @cached_property
@@ -152,7 +193,9 @@ class OpenRun:
         mapped = torch.tensor([0.0, 1.0], dtype=torch.float64)
         if hasattr(self.script, "training_rewards"):
             data = self.data if self.config.normalize_reward else self.agent.data
-            mapped = self.script.training_rewards(self.config, replace(data, rewards=mapped))
+            mapped = self.script.training_rewards(
+                self.config, SimpleNamespace(**vars(data) | {"rewards": mapped})
+            )
         shift, one = (mapped / self.agent.reward_unit).tolist()
         return one - shift, shift
 

@@ -124,8 +124,10 @@ def read_run(folder: Path) -> Run:
             result = result_so_far(folder, result, settings)
         wrong = [key for key, kind in FIELDS.items() if not isinstance(result[key], kind)]
         for key in "final_score", "final_return":
-            is_number = isinstance(result[key], int | float) and math.isfinite(result[key])
-            wrong += [] if is_number or result[key] is None else [key]
+            if not isinstance(result[key], int | float | None):
+                wrong.append(key)
+            elif not math.isfinite(result[key] or 0):  # the simulator gave no number
+                result["final_score"] = result["final_return"] = None
         if wrong:
             raise ValueError(f"{wrong[0]} is {result[wrong[0]]!r}")
         if seed != result["seed"]:

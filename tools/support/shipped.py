@@ -1,10 +1,6 @@
 """Finds the project's scripts, configs and grids, in a checkout and in an installed wheel alike."""
 
-import importlib.util
-import sys
-from functools import cache
 from pathlib import Path
-from types import ModuleType
 
 from support.common import suggest
 
@@ -28,17 +24,3 @@ def find(kind: str, name: str, beside: Path = Path()) -> Path:
         for file in (ROOT / folder).rglob(f"*{suffix}")
     ]
     raise ValueError(f"there is no {kind} {name}{suggest(path.stem, known)}")
-
-
-@cache
-def import_script(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"script_{len(sys.modules)}", path)
-    assert spec
-    assert spec.loader
-    # Dataclasses look their module up there.
-    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(script)
-    if not hasattr(script, "identify"):
-        remedy = "For a copy from an earlier release, see CHANGELOG.md"
-        raise ValueError(f"{path} is not one of this release's scripts, or a copy of one. {remedy}")
-    return script

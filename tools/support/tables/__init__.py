@@ -1,0 +1,1 @@
+"""Comparing runs, and writing their scores as tables."""
