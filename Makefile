@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/python tools/collect.py --env InvertedPendulum-v5 --policy random --steps 20000 \
 		--output data/demo.hdf5 --overwrite
 	$(BIN)/python algorithms/cure_td3_bc.py --env InvertedPendulum-v5 --dataset data/demo.hdf5 \
-		--hidden_dim 64 --batch_size 128 --max_timesteps 12000 --eval_freq 500 \
+		--hidden_dim 64 --batch_size 128 --max_timesteps 20000 --eval_freq 500 \
 		--n_episodes 3 --name demo --existing restart
 
 test: install

@@ -1468,7 +1468,8 @@ def evaluate(policy: Policy, config: Config) -> dict[str, float]:
     x, memory = torch.from_numpy(observations), torch.zeros(len(envs), policy.memory_size)
     while envs:
         actions, memory = policy(x, memory) if policy.memory_size else (policy(x), memory)
-        actions = actions.numpy().reshape(-1, *space.shape).clip(space.low, space.high)
+        actions = actions.numpy().reshape(-1, *space.shape).astype(space.dtype)
+        actions = actions.clip(space.low, space.high)
         for i, env in list(envs.items()):
             observation, reward, terminated, truncated, info = env.step(actions[i])
             observations[i] = observation.ravel()  # which `x` shares
@@ -1659,7 +1660,9 @@ class Run:
     def __exit__(self, *error: object) -> None:
         with self.cleanup:
             for process in multiprocessing.active_children():
-                process.kill()
+                if process.name == "evaluation":
+                    process.kill()
+                    process.join()
             self.write_status(self.status)
             if self.config.track:
                 self.tracker.finish(exit_code=int(self.status != "finished" and not self.signal))
@@ -1672,7 +1675,7 @@ class Run:
             if begun == {"checkpoint.pt"} and not (restart or folder.exists()):
                 keys = re.findall(r"(?m)^(\w+):", other.read_text(errors="replace"))
                 message = f"{other.parent} is unfinished, and began before the settings changed"
-                remedy = "tools/upgrade.py says how to finish it. Or pass --existing restart"
+                remedy = "tools/upgrade.py says how to finish it; --existing restart starts anew"
                 require(set(keys) == vars(self.config).keys(), f"{message}. {remedy}")
         with blame(f"cannot use the run folder {folder}"):
             self.cleanup.enter_context(lock(folder / ".lock", wait=False))
@@ -1725,9 +1728,7 @@ class Run:
         code = self.progress.code
         if not code or code[-1]["version"] != CODE:
             message = f"this script's code has changed since it wrote {self.folder}"
-            choice = (
-                "--existing resume goes on with that run, and --existing restart moves it aside"
-            )
+            choice = "--existing resume goes on with it, and --existing restart moves it aside"
             require(not code or self.config.existing == "resume", f"{message}. {choice}")
             code.append({"version": CODE, "after_step": self.progress.step})
         if result.exists():
@@ -1862,7 +1863,7 @@ class Run:
         (policy := self.frozen_policy()).load_state_dict(self.unevaluated[step])
         self.evaluations[step], sender = multiprocessing.Pipe(duplex=False)
         fork = multiprocessing.get_context("fork")
-        fork.Process(target=evaluate_in_a_fork, args=(policy, self.config, sender)).start()
+        fork.Process(None, evaluate_in_a_fork, "evaluation", (policy, self.config, sender)).start()
         sender.close()
 
     def write_log(self, leave: int) -> None:

@@ -1,4 +1,4 @@
-# CURE-TD3+BC's default against TD3+BC, a constant coefficient, and the paper's settings.
+# CURE-TD3+BC's default on locomotion, against cloning, TD3+BC, a constant alpha and the paper's form.
 scripts: [cure_td3_bc]
 configs:
   - replicas/hopper_medium
@@ -12,11 +12,17 @@ seeds: [1, 2, 3]
 settings:
   checkpoints_path: runs/default
   max_timesteps: 200_000
-  n_episodes: 5
+  n_episodes: 3
 blocks:
-  - scripts: [td3_bc, cure_td3_bc]
-  - configs: [stand_ins/hopper_mixed]
-    settings: {name: constant, cure_constant_alpha: 2.1}  # the default's mean alpha on this data
+  - {}
+  - scripts: [td3_bc]
+    presets: [presets/bc]
+    settings: {max_timesteps: 20_000, eval_freq: 1000}
+  - scripts: [td3_bc]
+    settings: {n_episodes: 5}
+  - configs: [replicas/hopper_medium, replicas/walker2d_medium, stand_ins/hopper_mixed]
+    seeds: [1, 2]
+    settings: {name: constant, cure_constant_alpha: 2.5}
   - presets: [presets/paper]
     seeds: [1]
-    settings: {name: paper}
+    settings: {name: paper, n_episodes: 5}

@@ -17,4 +17,5 @@ blocks:
   - scripts: [td3_bc]
     settings: {alpha: [2.5, 100]}
   - scripts: [cure_td3_bc]
-    settings: {cure_level: 3}
+    presets: [presets/paper]
+    settings: {critic_layer_norm: true}

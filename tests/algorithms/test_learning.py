@@ -2,6 +2,7 @@
 
 import collect
 import cure_td3_bc
+import heating
 import pytest
 import torch
 from helpers import MODEL_BASED, ROOT, flags, metrics, result
@@ -16,9 +17,11 @@ def test_it_learns_to_balance_the_inverted_pendulum_from_random_play(script, tmp
     settings = {"dataset": dataset, "checkpoints_path": tmp_path / "runs", "keep_policies": 0}
     settings |= {"max_timesteps": 12_000, "eval_freq": 500, "n_episodes": 3}
     settings |= {"hidden_dim": 64, "batch_size": 128, "qf_lr": 1e-3}
-    if script.ALGORITHM.endswith("td3_bc"):  # the default settings would need far longer
-        settings |= {"tau": 0.05, "critic_layer_norm": True}
-        settings |= {"alpha": 10} if script.ALGORITHM == "td3_bc" else {}
+    if script.ALGORITHM == "cure_td3_bc":  # with no flags but the sizes
+        del settings["qf_lr"]
+        settings["max_timesteps"] = 20_000
+    elif script.ALGORITHM == "td3_bc":  # the default settings would need far longer
+        settings |= {"tau": 0.05, "critic_layer_norm": True, "alpha": 10}
     elif script.ALGORITHM in MODEL_BASED:
         settings |= {"model_cache": tmp_path, "n_models": 3, "model_hidden_dim": 64}
         settings |= {"rollout_freq": 250, "rollout_batch_size": 1000, "critic_layer_norm": True}
@@ -32,8 +35,18 @@ def test_it_learns_to_balance_the_inverted_pendulum_from_random_play(script, tmp
     torch.compiler.reset()
     script.main([*task, *flags(settings)])
     (folder,) = (tmp_path / "runs").iterdir()
+    if script.ALGORITHM == "cure_td3_bc":
+        assert metrics(folder)[-1]["eval_return"] == 1000
     # At this size CQL and MOBA can lose their balance again, at a step that differs by processor.
     assert max(row.get("eval_return", 0) for row in metrics(folder)) >= 300
+
+
+def test_the_default_is_as_good_as_the_controller_that_made_its_narrow_data(tmp_path):
+    heating.record(tmp_path / "log.hdf5")
+    settings = {"dataset": tmp_path / "log.hdf5", "checkpoints_path": tmp_path, "keep_policies": 0}
+    torch.compiler.reset()
+    cure_td3_bc.main(flags(settings | {"hidden_dim": 64, "max_timesteps": 5000}))
+    assert max(heating.cost_ratios(next(tmp_path.glob("*/policy.pt2")))) <= 1.1
 
 
 def test_the_main_command_on_a_sample_of_d4rl(reference_dir, tmp_path):

@@ -211,9 +211,8 @@ def test_the_overall_rate_counts_the_rollouts(runner, monkeypatch):
         return generate(*arguments)
 
     monkeypatch.setattr(runner.script.Rollouts, "generate", slowly)
-    (line,) = metrics(
-        runner.train(max_timesteps=6, eval_freq=6, log_freq=3, env="", checkpoint_seconds="inf")
-    )[1:]
+    schedule = {"max_timesteps": 6, "eval_freq": 6, "log_freq": 3, "checkpoint_seconds": "inf"}
+    line = metrics(runner.train(env="", **schedule))[-1]
     assert line["overall_steps_per_second"] < 3 / 1000 < 0.1 < line["steps_per_second"]
 
 

@@ -1,5 +1,9 @@
 """The tables of benchmark_results/ are those of its records."""
 
+from pathlib import Path
+from statistics import fmean
+
+import heating
 import pytest
 import ranking
 import study
@@ -10,30 +14,37 @@ from support.sweeps.grid import read_jobs
 PAGE = (ROOT / "benchmark_results/README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["default", "model_based", "paper", "precision", "rebrac"])
+STUDIES = ["default", "adroit", "antmaze", "model_based", "paper", "precision"]
+
+
+@pytest.mark.parametrize("name", STUDIES)
 def test_a_studys_table(name):
-    assert study.summary(study.views(name)[name]) in PAGE
+    column = "precision" if name == "precision" else "arm"
+    assert study.table(study.read_records(name), column) in PAGE
 
 
-def test_the_readme_has_the_first_table_without_its_controls():
-    table = study.summary(study.views("default")["headline"])
-    assert table.startswith("| Data | Its score | `td3_bc` | `cure_td3_bc` |\n")
-    assert table in (ROOT / "README.md").read_text(encoding="utf-8")
+def test_the_readmes_means_are_those_of_the_records():
+    def mean(name, data, arm):
+        rows = [x for x in study.read_records(name) if x["arm"] == arm and data in x["data"]]
+        return f"{fmean(float(x['score']) for x in rows):.0f}" if rows else ""
+
+    for name, data in ("default", ""), ("adroit", "expert"), ("adroit", "human"), ("antmaze", ""):
+        cells = " | ".join(mean(name, data, arm) for arm in ("bc", "td3_bc", "cure_td3_bc"))
+        assert f"| {cells} |" in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_mean_counts_each_dataset_once_and_needs_them_all():
-    row = study.read_records("default")[0]
-    runs = [("a", "whole", 1, 10), ("a", "whole", 2, 30), ("b", "whole", 1, 50)]
-    runs += [("c", "whole", 1, 80), ("a", "part", 1, 99)]
+    row = study.read_records("default")[0] | {"data_score": "1"}
+    runs = [("a", "whole", "1", 10), ("a", "whole", "2", 30), ("b", "whole", "1", 50)]
+    runs += [("c", "whole", "1", 80), ("a", "part", "1", 99)]
     keys = "data", "arm", "seed", "score"
     rows = [row | dict(zip(keys, run, strict=True)) for run in runs]
-    assert study.summary(study.cells(rows)).endswith("| **Mean** |  | 50 |  |\n")
+    assert "| Mean |  | 1.0 | 50.0 |" in study.table(rows)
 
 
-def test_a_cell_is_marked_if_any_seeds_q_ran_away():
-    healthy = {"score": "80", "status": "finished", "runaway_q_step": ""}
-    assert study.cell([healthy, healthy]) == "80 ± 0"
-    assert study.cell([healthy, healthy | {"runaway_q_step": "46000"}]) == "80 ± 0, runaway Q"
+def test_the_pid_has_its_known_costs():
+    costs = [heating.cost(heating.PID(), start) for start in (19, 16, 10)]
+    assert costs == pytest.approx([0.51, 0.61, 0.69], abs=0.005)
 
 
 def test_the_rankings_table():
@@ -42,7 +53,7 @@ def test_the_rankings_table():
 
 def planned(name):
     jobs = read_jobs(ROOT / f"grids/study/{name}.yaml", [], ["python"])
-    arms = [(job.config, job.config.name or job.script.ALGORITHM) for job in jobs]
+    arms = [(job.config, job.config.name or Path(job.command[1]).stem) for job in jobs]
     return sorted((x.dataset, arm, str(x.seed), str(x.max_timesteps)) for x, arm in arms)
 
 
@@ -51,7 +62,7 @@ def kept(name):
     return sorted((f"data/{x['data']}.hdf5", x["arm"], x["seed"], x["updates"]) for x in rows)
 
 
-@pytest.mark.parametrize("name", ["default", "model_based", "paper", "precision"])
+@pytest.mark.parametrize("name", STUDIES)
 def test_the_records_are_the_runs_of_the_grid(name):
     assert kept(name) == planned(name)
 
@@ -67,6 +78,7 @@ def test_a_record_keeps_the_score_and_every_evaluation(runner):
 def test_a_run_that_went_on_replaces_its_earlier_record(tmp_path, monkeypatch):
     later = study.read_records("default")[0]
     monkeypatch.setattr(study, "HERE", tmp_path)
+    (tmp_path / "records").mkdir()
     study.add_records("trial", [later | {"updates": "5000", "status": "running"}])
     study.add_records("trial", [later])
     assert study.read_records("trial") == [later]

@@ -89,15 +89,19 @@ def test_the_cure_figure_shows_the_runs_own_u_and_alpha(runner, tmp_path):
 
     observations, u, alpha = papers.conservatism(rebuilt, 10**6, 0)
     agent, rows = rebuilt.build_agent(rebuilt.data), torch.arange(len(observations))
-    loss, inputs = (agent.actor_loss, (torch.zeros(len(rows), 1, 2), 1))
-    if runner.script.ALGORITHM == "cure_td3_bc":
-        loss, inputs = agent.cure_actor_loss, ()
     batch = agent.batch(rows)
-    in_training = loss(dict(agent.actor.named_parameters()), batch, *inputs)[1]["u"]
-    np.testing.assert_allclose(np.sort(u), in_training.sort().values, atol=1e-5)
-    np.testing.assert_allclose(
-        np.sort(alpha), agent.coefficient(batch.states, in_training).sort().values, atol=1e-3
-    )
+    if runner.script.ALGORITHM == "cure_td3_bc":
+        logged = agent.leashed_loss(dict(agent.mean_actor.named_parameters()), batch)[1]
+        expected = float(logged["u_mean"]), float(logged["alpha_std"])
+        assert (u.mean(), alpha.std()) == pytest.approx(expected, rel=1e-4)
+    else:
+        noise = torch.zeros(len(rows), 1, 2)
+        in_training = agent.actor_loss(dict(agent.actor.named_parameters()), batch, noise, 1)[1][
+            "u"
+        ]
+        np.testing.assert_allclose(np.sort(u), in_training.sort().values, atol=1e-5)
+        expected = agent.coefficient(batch.states, in_training).sort().values
+        np.testing.assert_allclose(np.sort(alpha), expected, atol=1e-3)
 
     draw("cure", folder, "--states", 20, "--output", tmp_path / "cure.png")
     assert Image.open(tmp_path / "cure.png").size == (1170, 520)

@@ -1,0 +1,2 @@
+env: hammer-expert-v1
+dataset: data/hammer_expert_replica.hdf5
