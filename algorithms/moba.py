@@ -1184,8 +1184,8 @@ def check_range(config: Config, low: float, high: float, *keys: str) -> None:
         require(low <= value <= high and math.isfinite(value), f"{key} must be {limits}")
 
 
-# To PyYAML, inf is text, and so is 1e-3 without a decimal point.
-NUMBER = "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*[eE][-+]?\d+|inf)$"), None
+# To PyYAML, 1e-3 is text unless it has a decimal point.
+NUMBER = "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "+-0123456789"
 yaml.add_implicit_resolver(*NUMBER, Loader=yaml.SafeLoader, Dumper=yaml.SafeDumper)
 Typed = dict[str, yaml.Node]  # settings as they were typed
 
@@ -1223,8 +1223,9 @@ def decode(kind: Any, node: yaml.Node) -> Any:
     if kind is str:
         require(is_single, "must be a single value")
         return text
-    if get_origin(kind) is list and is_single:  # a flag gives it with or without brackets
-        text = f"[{text.strip('[]')}]"
+    if get_origin(kind) is list:  # a flag gives it with or without brackets
+        words = [yaml.ScalarNode("flag", word) for word in re.findall(r"[^][,\s]+", text)]
+        return [decode(kind.__args__[0], item) for item in (words if is_single else node.value)]
     given = float(text.replace(".inf", "inf")) if kind in (int, float) else yaml.safe_load(text)
     value = pyrallis.decode(kind, given)  # which would let `flase` be true, and 2.7 be 2
     require(pyrallis.encode(value) == given, f"{text!r} is no {getattr(kind, '__name__', kind)}")

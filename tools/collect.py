@@ -25,6 +25,7 @@ from support.common import (
     make_env,
     new_hdf5,
     new_parser,
+    run_command,
 )
 from support.policies import Policy, load_policy
 from tqdm import tqdm
@@ -93,21 +94,18 @@ def describe(args: argparse.Namespace, env: gym.Env) -> dict[str, str]:
 
 def parse_args(argv: list[str] | None) -> argparse.Namespace:
     parser = new_parser(__doc__)
-    parser.add_argument("--env", required=True, help="a Gymnasium environment with Box spaces")
+    add = parser.add_argument
+    add("--env", required=True, help="a Gymnasium environment with Box spaces")
     add_env_options(parser, "offline_tasks")
-    parser.add_argument(
-        "--policy", nargs="+", default=["random"], help="random, policy.pt2 or .npz; one or more"
-    )
-    parser.add_argument("--steps", type=float, default=1e6, help="rows in all (default: 1e6)")
-    parser.add_argument(
+    add("--policy", nargs="+", default=["random"], help="random, policy.pt2 or .npz; one or more")
+    add("--steps", type=float, default=1e6, help="rows in all (default: 1e6)")
+    add(
         "--noise",
         type=float,
         default=0.0,
         help="sd of Gaussian noise added to actions (default: 0)",
     )
-    parser.add_argument(
-        "--seed", type=int, default=0, help="the same seed gives the same data (default: 0)"
-    )
+    add("--seed", type=int, default=0, help="the same seed gives the same data (default: 0)")
     add_output_options(parser)
     args = parser.parse_args(argv)
     if not args.steps.is_integer() or args.steps < len(args.policy):
@@ -144,7 +142,4 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command(main)

@@ -25,6 +25,7 @@ from support.common import (
     new_file,
     new_parser,
     positive,
+    run_command,
     user_path,
 )
 from support.policies import Policy, load_policy
@@ -79,17 +80,14 @@ def kept_policy(folder: Path, step: int | None) -> Path:
 
 def parse_args(argv: list[str] | None) -> argparse.Namespace:
     parser = new_parser(__doc__)
-    parser.add_argument("run", type=user_path, help="a run's folder, or a .pt2 policy")
-    parser.add_argument("--step", type=positive, help="of a kept policy (default: the latest)")
-    parser.add_argument(
-        "--episodes", type=positive, default=100, help="how many to play (default: 100)"
-    )
-    parser.add_argument(
-        "--seed", type=int, default=0, help="the same seed gives the same starts (default: 0)"
-    )
-    parser.add_argument("--env", default="", help="a Gymnasium environment (default: the run's)")
+    add = parser.add_argument
+    add("run", type=user_path, help="a run's folder, or a .pt2 policy")
+    add("--step", type=positive, help="of a kept policy (default: the latest)")
+    add("--episodes", type=positive, default=100, help="how many to play (default: 100)")
+    add("--seed", type=int, default=0, help="the same seed gives the same starts (default: 0)")
+    add("--env", default="", help="a Gymnasium environment (default: the run's)")
     add_env_options(parser, None)
-    parser.add_argument("--video", type=user_path, help="an .mp4 file to write")
+    add("--video", type=user_path, help="an .mp4 file to write")
     args = parser.parse_args(argv)
     if args.seed < 0:
         parser.error("--seed must be at least 0")
@@ -154,7 +152,4 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command(main)

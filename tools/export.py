@@ -32,7 +32,8 @@ def choose_policy(opened: OpenRun, step: int | None) -> tuple[Exported, Any, int
         return Exported(opened.script.export(opened.policy, size, "")), opened.policy, opened.step
     if (step := step or max(kept, default=0)) not in kept:
         steps = ", ".join(map(str, kept)) or "none"
-        raise ValueError(f"it has no policy{f' of step {step}' * bool(step)}; it has kept {steps}")
+        wanted = f"policy of step {step}" if step else "policy"
+        raise ValueError(f"it has no {wanted}; it has kept {steps}")
     policy = Exported(kept[step].read_bytes())
     return policy, policy.module, step
 
@@ -87,10 +88,11 @@ def policy_outputs(outputs: Any) -> list[torch.Tensor]:
 
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
-    parser.add_argument("run", type=user_path, help="a run's folder")
-    parser.add_argument("--step", type=positive, help="of a kept policy (default: the latest)")
-    parser.add_argument("--output", type=Path, required=True, help="an .onnx or .pt2 file to write")
-    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+    add = parser.add_argument
+    add("run", type=user_path, help="a run's folder")
+    add("--step", type=positive, help="of a kept policy (default: the latest)")
+    add("--output", type=Path, required=True, help="an .onnx or .pt2 file to write")
+    add("--overwrite", action="store_true", help="replace the output if it exists")
     args = parser.parse_args(argv)
     output = check_output(parser, args)
     if output.suffix not in (".onnx", ".pt2"):

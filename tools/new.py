@@ -15,11 +15,10 @@ from support.shipped import find
 
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
-    parser.add_argument("script", help="td3_bc, cure_td3_bc, cql, cure_cql, mopo or moba")
-    parser.add_argument(
-        "name", type=user_path, help="of the copy, with a folder in front if you like"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("script", help="td3_bc, cure_td3_bc, cql, cure_cql, mopo or moba")
+    add("name", type=user_path, help="of the copy, with a folder in front if you like")
+    add(
         "--config",
         default="hopper_medium",
         help="the config to put beside it (default: %(default)s)",

@@ -20,7 +20,7 @@ from typing import Any
 import h5py
 import torch
 from support import ranking
-from support.common import blame, inert, new_file, new_parser, positive, user_path
+from support.common import blame, inert, new_file, new_parser, positive, run_command, user_path
 from support.opened import shipped_script
 from support.policies import Exported
 from support.runs import Run, kept_policies, read_runs
@@ -162,7 +162,4 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command(main)

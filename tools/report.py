@@ -19,25 +19,16 @@ SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
-    parser.add_argument(
-        "runs", nargs="+", type=user_path, help="run folders, or folders that hold them"
-    )
-    parser.add_argument(
-        "--baseline", default="", help="the column against which Welch's test compares the others"
-    )
-    parser.add_argument(
-        "--format", choices=SUFFIXES.values(), default="markdown", help="of what is printed"
-    )
-    parser.add_argument(
-        "--output", nargs="+", type=user_path, default=[], help="files to write: .md, .csv or .tex"
-    )
+    add = parser.add_argument
+    add("runs", nargs="+", type=user_path, help="run folders, or folders that hold them")
+    add("--baseline", default="", help="the column against which Welch's test compares the others")
+    add("--format", choices=SUFFIXES.values(), default="markdown", help="of what is printed")
+    add("--output", nargs="+", type=user_path, default=[], help="files to write: .md, .csv or .tex")
     scores = ROOT / "benchmark_results/published.csv"
-    parser.add_argument(
+    add(
         "--published", type=user_path, default=scores, help="a CSV of published scores, if not ours"
     )
-    parser.add_argument(
-        "--any_script_version", action="store_true", help="pool runs from before and after an edit"
-    )
+    add("--any_script_version", action="store_true", help="pool runs from before and after an edit")
     args = parser.parse_args(argv)
     for path in args.output:
         if path.suffix not in SUFFIXES:

@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-from support.common import blame, new_file, new_parser, positive, user_path
+from support.common import blame, new_file, new_parser, positive, run_command, user_path
 from support.runs import read_log
 from support.shipped import find
 from tqdm import tqdm
@@ -136,29 +136,23 @@ def resize(source: Path, rows: int, output: Path) -> None:
                 column[start : start + len(old[key])] = old[key][: rows - start]
 
 
-def summarize(contestants: list[Peer]) -> list[tuple[str, str, str, str, str]]:
-    def text(value: float) -> str:
-        return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
-
-    return [
-        (
-            contestant.name,
-            figure,
-            text(statistics.median(values)),
-            text(min(values)),
-            text(max(values)),
-        )
-        for contestant in contestants
-        for figure, values in contestant.figures.items()
-    ]
+def summarize(contestant: Peer) -> list[list[str]]:
+    """A row for each figure: the contestant, the figure, and its median, least and most."""
+    rows = []
+    for figure, values in contestant.figures.items():
+        numbers = statistics.median(values), min(values), max(values)
+        texts = [f"{x:.0f}" if x >= 100 else f"{x:.3g}" for x in numbers]
+        rows.append([contestant.name, figure, *texts])
+    return rows
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "scripts", nargs="+", help="names or paths, each in quotes with its own flags if it has any"
     )
-    parser.add_argument(
+    add(
         "--peer",
         nargs=2,
         action="append",
@@ -166,18 +160,12 @@ def main(argv: list[str] | None = None) -> None:
         metavar=("NAME", "COMMAND"),
         help="time it too",
     )
-    parser.add_argument("--repeats", type=positive, default=5, help="turns for each (default: 5)")
-    parser.add_argument(
-        "--seconds", type=float, default=5, help="of updates in a turn (default: 5)"
-    )
-    parser.add_argument(
-        "--dataset", type=user_path, help="HDF5 file in D4RL's layout (default: the task's own)"
-    )
-    parser.add_argument("--rows", type=float, help="cut or repeat --dataset to this many rows")
-    parser.add_argument(
-        "--workers", type=positive, default=1, help="start-ups at once; each needs idle cores"
-    )
-    parser.add_argument("--output", type=user_path, help="also write the figures to this CSV file")
+    add("--repeats", type=positive, default=5, help="turns for each (default: 5)")
+    add("--seconds", type=float, default=5, help="of updates in a turn (default: 5)")
+    add("--dataset", type=user_path, help="HDF5 file in D4RL's layout (default: the task's own)")
+    add("--rows", type=float, help="cut or repeat --dataset to this many rows")
+    add("--workers", type=positive, default=1, help="start-ups at once; each needs idle cores")
+    add("--output", type=user_path, help="also write the figures to this CSV file")
     args, flags = parser.parse_known_args(argv)
     if not 0 < args.seconds < float("inf"):
         parser.error("--seconds must be above 0")
@@ -185,9 +173,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("--rows must be a whole number of at least 1, and needs --dataset")
 
     with blame("the benchmark stopped"), ExitStack() as cleanup:
-        table = args.output and cleanup.enter_context(
-            cleanup.enter_context(new_file(args.output)).open("w")
-        )
+        output = args.output and cleanup.enter_context(new_file(args.output))
         folder, dataset = Path(cleanup.enter_context(tempfile.TemporaryDirectory())), args.dataset
         if args.rows:
             resize(args.dataset, int(args.rows), dataset := folder / "data.hdf5")
@@ -202,33 +188,21 @@ def main(argv: list[str] | None = None) -> None:
         for contestant in contestants:
             cleanup.callback(contestant.stop)
         cleanup.callback(pool.shutdown, wait=False, cancel_futures=True)
-        list(
-            tqdm(
-                pool.map(lambda c: c.start(), contestants),
-                "starting",
-                len(contestants),
-                leave=False,
-                disable=None,
-            )
-        )
+        starts = pool.map(lambda contestant: contestant.start(), contestants)
+        list(tqdm(starts, "starting", len(contestants), leave=False, disable=None))
         for contestant in tqdm(contestants * args.repeats, "timing", leave=False, disable=None):
             contestant.take_turn(args.seconds)
 
-        rows = summarize(contestants)
+        rows = [["name", "figure", "median", "min", "max"]]
         for contestant in contestants:
             print(contestant.name)
-            for _, figure, median, low, high in (row for row in rows if row[0] == contestant.name):
-                print(
-                    f"  {figure:<22}{median:>9}" + (f"  ({low} to {high})" if low != high else "")
-                )
-        if table:
-            csv.writer(table, lineterminator="\n").writerows(
-                [("name", "figure", "median", "min", "max"), *rows]
-            )
+            rows += (own := summarize(contestant))
+            for _, figure, median, low, high in own:
+                print(f"  {figure:<22}{median:>9}", f"({low} to {high})" if low != high else "")
+        if output:
+            with output.open("w") as file:
+                csv.writer(file, lineterminator="\n").writerows(rows)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command(main)

@@ -13,7 +13,7 @@ import shutil
 import signal
 import sys
 
-from support.common import blame, new_parser, positive
+from support.common import blame, new_parser, positive, run_command
 from support.shipped import find
 from support.sweeps import workers
 from support.sweeps.grid import check_environments, read_jobs, unfinished
@@ -21,25 +21,18 @@ from support.sweeps.grid import check_environments, read_jobs, unfinished
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser(__doc__)
-    parser.add_argument("grid", help="a YAML file, or the name of one in grids/; it comes first")
-    parser.add_argument(
-        "--dry_run", action="store_true", help="list the commands of the unfinished runs"
-    )
-    parser.add_argument(
-        "--workers", type=positive, help="runs at once (default: one a GPU, or else one a core)"
-    )
-    parser.add_argument(
-        "--runs_per_gpu", type=positive, default=1, help="workers that share a GPU (default: 1)"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("grid", help="a YAML file, or the name of one in grids/; it comes first")
+    add("--dry_run", action="store_true", help="list the commands of the unfinished runs")
+    add("--workers", type=positive, help="runs at once (default: one a GPU, or else one a core)")
+    add("--runs_per_gpu", type=positive, default=1, help="workers that share a GPU (default: 1)")
+    add(
         "--slurm",
         nargs="*",
         metavar="KEY=VALUE",
         help="submit a job array, with these sbatch options",
     )
-    parser.add_argument(
-        "--container", default="", help="words to put before `python`: 'apptainer exec --nv x.sif'"
-    )
+    add("--container", default="", help="words to put before `python`: 'apptainer exec --nv x.sif'")
     args, overrides = parser.parse_known_args(argv)
     if args.slurm is not None and (args.workers or args.runs_per_gpu > 1):
         parser.error(
@@ -91,7 +84,4 @@ def main(argv: list[str] | None = None) -> int:
 if __name__ == "__main__":
     if "--dry_run" in sys.argv:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command(main)

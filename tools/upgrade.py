@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from support.common import new_parser, user_path
+from support.common import new_parser, run_command, user_path
 from support.runs import run_folders
 from support.upgrades import format1, models
 
@@ -29,13 +29,10 @@ def attempt(path: Path, upgrade: Callable[[], str]) -> bool:
 
 def parse_args(argv: list[str] | None) -> argparse.Namespace:
     parser = new_parser(__doc__)
-    parser.add_argument("folders", nargs="+", type=user_path, help="runs, caches, or their parents")
-    parser.add_argument(
-        "--dataset", nargs="+", type=user_path, default=[], help="data files that have moved"
-    )
-    parser.add_argument(
-        "--any_script_version", action="store_true", help="also take the runs of a script's copy"
-    )
+    add = parser.add_argument
+    add("folders", nargs="+", type=user_path, help="runs, caches, or their parents")
+    add("--dataset", nargs="+", type=user_path, default=[], help="data files that have moved")
+    add("--any_script_version", action="store_true", help="also take the runs of a script's copy")
     args = parser.parse_args(argv)
     for folder in args.folders:
         if not folder.is_dir():
@@ -63,7 +60,4 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command(main)

@@ -359,7 +359,7 @@ def test_refusals_come_before_the_fit(runner, arrays):
         healthy_high="1,1"
     )
     assert "not so in entry 1" in runner.refuse(healthy_low="-1,9,0")
-    assert "healthy_low: '[-1,-9,nan]' is no list" in runner.refuse(healthy_low="-1,-9,nan")
+    assert "healthy_low: 'nan' is no float" in runner.refuse(healthy_low="-1,-9,nan")
     assert "of the data's states lie between" in runner.refuse(healthy_low="0.9,-9,-9")
     assert not runner.settings["model_cache"].exists()
 

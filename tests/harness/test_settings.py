@@ -194,6 +194,13 @@ def test_one_file_serves_a_copy_and_its_baseline(script, parse, tmp_path):
     assert "unknown setting td3_bc_v3" in refusal(parse, "seed: 1\ntd3_bc_v3:\n  coef: 3")
 
 
+@pytest.mark.parametrize("text", ["-.5,010,inf", "[-0.5, 1e1, .inf]", "-5e-1 10 inf"])
+@harness
+def test_lists_as_people_type_them(parse, text):
+    assert parse(flags=["--action_low", text]).action_low == [-0.5, 10, math.inf]
+    assert parse(f"action_low: {text}").action_low == [-0.5, 10, math.inf]
+
+
 @harness
 def test_env_kwargs_keep_their_types(script, parse):
     expected = {"g": 0.001, "name": "007", "size": [1, 2], "fast": True}

@@ -7,7 +7,7 @@ import io
 import re
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,14 @@ def new_parser(description: str | None) -> argparse.ArgumentParser:
     )
 
 
+def run_command(main: Callable[[], int | None]) -> None:
+    """Ctrl-C ends it without a traceback."""
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
@@ -35,10 +43,7 @@ def user_path(text: str) -> Path:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    return "".join(
-        f"; did you mean {nearest}?"
-        for nearest in difflib.get_close_matches(word, list(known), n=1)
-    )
+    return "".join(f"; did you mean {x}?" for x in difflib.get_close_matches(word, list(known), 1))
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -67,11 +72,9 @@ def blame(subject: str, extra: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        missing = extra and isinstance(error, ImportError)
-        sys.exit(
-            f"error: {subject}: {error}"
-            + (f"; install this project with its [{extra}] extra" if missing else "")
-        )
+        if extra and isinstance(error, ImportError):
+            sys.exit(f"error: {subject}: {error}; install this project with its [{extra}] extra")
+        sys.exit(f"error: {subject}: {error}")
 
 
 def make_env(name: str, package: str, **options: Any) -> gym.Env:

@@ -34,12 +34,9 @@ def parameters(options: list[str], name: str) -> dict[str, Any]:
         given[key.replace("-", "_")] = value if equals else True
     own = {key: given.pop(key) for key in ("time", "array_parallelism")}
     # A job is told to save 90 seconds before its limit.
-    for key, least in ("time", 3), ("array_parallelism", 1):
+    for key, least, unit in ("time", 3, ", in minutes"), ("array_parallelism", 1, ""):
         if not str(own[key]).isdecimal() or int(own[key]) < least:
-            raise ValueError(
-                f"{key} must be a whole number of at least {least}"
-                + ", in minutes" * (key == "time")
-            )
+            raise ValueError(f"{key} must be a whole number of at least {least}{unit}")
     setup = [f"export {key}={value}" for key, value in ONE_THREAD.items()]
     return {key: int(value) for key, value in own.items()} | {
         "setup": setup,

@@ -21,9 +21,8 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 def last_words(job: Job) -> str:
     """The log's last line, past any progress bar: a script's `error:`, or a traceback's end."""
     lines = job.log.read_text(errors="replace").splitlines() if job.log.exists() else []
-    return next(
-        (line for line in reversed(lines) if line.strip() and not re.search(r"\d%\|", line)), ""
-    )[:400]
+    said = [line for line in lines if line.strip() and not re.search(r"\d%\|", line)]
+    return said[-1][:400] if said else ""
 
 
 class Tally:

@@ -51,17 +51,11 @@ def task_labels(runs: list[Run]) -> dict[Task, str]:
     examples = {task_of(run): run for run in sorted(runs, key=has_own_data)}
     labels = {}
     for task, run in examples.items():
-        kind = "stand-in" if run.result["dataset_origin"].startswith("stand-in") else ""
-        file = (
-            ""
-            if has_own_data(run)
-            else Path(run.settings.get("dataset") or "").name or "unverified data"
-        )
-        labels[task] = f"{task[0]} ({' '.join(filter(None, [kind, file]))})" if file else task[0]
+        kind = "stand-in " if run.result["dataset_origin"].startswith("stand-in") else ""
+        file = Path(run.settings.get("dataset") or "").name or "unverified data"
+        labels[task] = task[0] if has_own_data(run) else f"{task[0]} ({kind}{file})"
     counts = Counter(labels.values())
-    return {
-        task: label + f" #{task[1][:8]}" * (counts[label] > 1) for task, label in labels.items()
-    }
+    return {task: f"{x} #{task[1][:8]}" if counts[x] > 1 else x for task, x in labels.items()}
 
 
 def parent_of(run: Run, any_version: bool) -> str:

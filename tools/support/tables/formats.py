@@ -37,8 +37,8 @@ def cell_text(entry: Entry) -> str:
     if entry.low is not None and entry.high is not None:
         text += f" ({number(entry.low)} to {number(entry.high)})"
     text += "" if entry.p_value is None else f", p={entry.p_value:.2g}"
-    text += f", {entry.diverged} diverged" * bool(entry.diverged)
-    return text + f", {entry.runaway_q} with runaway Q" * bool(entry.runaway_q)
+    text += f", {entry.diverged} diverged" if entry.diverged else ""
+    return f"{text}, {entry.runaway_q} with runaway Q" if entry.runaway_q else text
 
 
 def layout(entries: list[Entry], escape: Callable[[str], str]) -> list[list[str]]:
@@ -47,16 +47,11 @@ def layout(entries: list[Entry], escape: Callable[[str], str]) -> list[list[str]
     for entry in entries:
         label = {"total": "Total", "mean": "Mean", "iqm": "IQM"}.get(entry.kind, entry.task)
         label += ", return" if entry.unit == "return" else ""
-        rows.setdefault((entry.task, label), {})[entry.kind == "published", entry.method] = (
-            cell_text(entry)
-        )
+        row = rows.setdefault((entry.task, label), {})
+        row[entry.kind == "published", entry.method] = cell_text(entry)
     columns = sorted({column for row in rows.values() for column in row})
-    table = [
-        ["Task", *(method + " (published)" * is_published for is_published, method in columns)]
-    ]
-    table += [
-        [label, *(row.get(column, "") for column in columns)] for (_, label), row in rows.items()
-    ]
+    table = [["Task", *(f"{x} (published)" if is_published else x for is_published, x in columns)]]
+    table += [[label, *(row.get(x, "") for x in columns)] for (_, label), row in rows.items()]
     return [[escape(text) for text in row] for row in table]
 
 
