@@ -1,4 +1,4 @@
-"""File locks that a killed job does not keep. The scripts take the same ones."""
+"""File locks that a killed job does not keep, for the downloads and the tools."""
 
 import fcntl
 import tempfile

@@ -45,7 +45,7 @@ def test_the_default_is_as_good_as_the_controller_that_made_its_narrow_data(tmp_
     heating.record(tmp_path / "log.hdf5")
     settings = {"dataset": tmp_path / "log.hdf5", "checkpoints_path": tmp_path, "keep_policies": 0}
     torch.compiler.reset()
-    cure_td3_bc.main(flags(settings | {"hidden_dim": 64, "max_timesteps": 5000}))
+    cure_td3_bc.main(flags(settings | {"hidden_dim": 64, "max_timesteps": 10_000}))
     assert max(heating.cost_ratios(next(tmp_path.glob("*/policy.pt2")))) <= 1.1
 
 

@@ -39,7 +39,7 @@ def test_the_papers_grids_use_the_papers_settings():
     for name in "cure_table1", "cure_ablations":
         jobs = read_jobs(ROOT / f"grids/{name}.yaml", [], ["python"])
         assert not any(
-            getattr(job.config, "cure_level", 0) or job.config.critic_layer_norm for job in jobs
+            getattr(job.config, "leash", 0) or job.config.critic_layer_norm for job in jobs
         )
 
 
