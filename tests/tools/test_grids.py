@@ -28,7 +28,7 @@ def configs(grid, text, *overrides):
         "moba_table2": 2 * 9 * 4,
         "moba_ablations": (4 + 2 + 2 + 3 + 2) * 4,
         "demo": 3 * 2 * 2,
-        "study/default": 7 * (2 * 3 + 1) + 3,
+        "study/default": 7 * (3 * 3 + 1) + 3 * 2,
     }.items(),
 )
 def test_the_shipped_grids(name, runs):
