@@ -506,7 +506,7 @@ class Agent(nn.Module):
         )
 
     def bellman_target(self, batch: Batch, noise: Tensor) -> Tensor:
-        """y = r + discount (1 - terminal) min_i Q'_i(s', pi'(s') + clipped noise), or the leash's."""
+        """y = r + discount (1 - terminal) min_i Q'_i(s', pi'(s') + noise), or the leash's."""
         config = self.config
         noise = (config.policy_noise * noise).clamp(-config.noise_clip, config.noise_clip)
         next_actions = (self.target_actor(batch.next_states) + noise).clamp(-1, 1)
