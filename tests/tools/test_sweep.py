@@ -110,12 +110,12 @@ def test_workers_take_the_visible_gpus_in_turn(script, monkeypatch):
     assert "--runs_per_gpu 2" in refusal(gpus, 3)
 
 
-def test_an_unknown_environment_starts_nothing(runner, write_grid):
-    grid = write_grid(env=["Drift-v0", "Drfit-v0"])
-    assert (
-        "nothing was started: env Drfit-v0: unknown environment; did you mean Drift-v0?"
-        in refusal(sweep.main, [grid])
-    )
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [("Drfit-v0", "did you mean Drift-v0?\nNothing was started"), ("Endless-v0", "no step limit")],
+)
+def test_an_unusable_environment_starts_nothing(runner, write_grid, env, cause):
+    assert cause in refusal(sweep.main, [write_grid(env=["Drift-v0", env])])
     assert not runner.runs.exists()
 
 

@@ -291,3 +291,11 @@ def test_the_old_defaults_name_every_stored_folder():
             algorithm, yaml.safe_load((folder / "config.yaml").read_text())
         )
         assert folder.name.endswith(format1.old_digest([algorithm, [data], changed])[:10])
+
+
+@harness
+@no_export
+def test_a_run_of_a_users_own_algorithm_is_up_to_date(runner, capsys):
+    runner.edit(('ALGORITHM = "td3_bc"', 'ALGORITHM = "mine"'), name="mine")
+    assert upgrade.main([str(runner.train())]) == 0
+    assert capsys.readouterr().out.endswith("up to date\n")

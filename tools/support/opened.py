@@ -20,7 +20,8 @@ from support.runs import FORMAT, Run, read_run
 from support.shipped import ROOT, find
 
 # All that the tools know of a script.
-NAMES = "CODE", "Config", "parse_config", "load_data", "identify", "run_folder", "Agent", "export"
+NAMES = ["CODE", "Config", "parse_config", "make_env", "load_data"]
+NAMES += ["identify", "run_folder", "Agent", "export"]
 MODEL_FREE = ("training_rewards",)
 MODEL_BASED = "cache_entry", "uncertainty", "Rollouts", "healthy_bounds", "adaptive_weight"
 

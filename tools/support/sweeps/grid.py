@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from support.common import blame, make_env, suggest
+from support.common import suggest
 from support.opened import import_script, read_record
 from support.shipped import find
 
@@ -150,10 +150,12 @@ def read_jobs(path: Path, overrides: list[str], python: list[str]) -> list[Job]:
 
 def check_environments(jobs: list[Job]) -> None:
     distinct = {(x.config.env, x.config.env_package, str(x.config.env_kwargs)): x for x in jobs}
-    for (name, package, _), job in distinct.items():
-        if name:
-            with blame(f"nothing was started: env {name}"):
-                make_env(name, package, **job.config.env_kwargs).close()
+    for job in distinct.values():
+        try:
+            if job.config.env:
+                job.script.make_env(job.config).close()
+        except SystemExit as refusal:
+            sys.exit(f"{refusal}\nNothing was started. That run is: {shlex.join(job.command)}")
 
 
 def unfinished(jobs: list[Job]) -> list[Job]:

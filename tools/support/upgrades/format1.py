@@ -20,7 +20,7 @@ import yaml
 from offline_tasks.locks import is_held, new_lock
 from support.common import new_file
 from support.opened import read_record, shipped_script
-from support.runs import FOLDER, read_run
+from support.runs import FOLDER, read_run, read_settings
 
 ORIGINAL_CONFIG = "config.format1.yaml"
 IN_THE_WEIGHTS = (  # so that a run with `load_model` had its parent's, whatever it recorded
@@ -180,9 +180,10 @@ def is_from_a_copy(folder: Path, record: Record) -> bool:
 
 def how_it_stands(folder: Path, status: Record) -> str:
     """Of a run in today's format. Empty if it has to be upgraded again, for newer settings."""
-    settings = yaml.load((folder / "config.yaml").read_bytes(), yaml.CSafeLoader)
+    if status["algorithm"] not in HISTORY:  # a user's own method, which has no other release
+        return "up to date"
     copy = folder / "scripts" / f"{status['code'][-1]['version']}.py"
-    if settings.keys() == vars(shipped_script(status["algorithm"]).Config()).keys():
+    if read_settings(folder).keys() == vars(shipped_script(status["algorithm"]).Config()).keys():
         return "up to date"
     if not copy.exists():
         return ""
