@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 
 from offline_tasks.catalog import TASKS
-from offline_tasks.episodes import timeouts_at
+from offline_tasks.episodes import with_timeouts
 
 INSTALL = (
     "Install the old stack in an environment of its own, with `pip install -r "
@@ -47,6 +47,7 @@ class LegacyTask(gymnasium.Env):
 
     def __init__(self, task: str) -> None:
         self.env = gym.make(task)
+        self.step_limit = gymnasium.spec(task).max_episode_steps
         self.terminals_come_in_runs = task.startswith("antmaze")
         self.observation_space = _box(self.env.observation_space)
         self.action_space = _box(self.env.action_space)
@@ -68,10 +69,7 @@ class LegacyTask(gymnasium.Env):
         return observation, float(reward), bool(done) and not truncated, truncated, info
 
     def get_dataset(self) -> dict[str, Any]:
-        dataset = self.env.get_dataset()
-        if not dataset.keys() & {"timeouts", "next_observations"}:
-            dataset["timeouts"] = timeouts_at(self.env.spec.max_episode_steps, dataset["terminals"])
-        return dataset
+        return with_timeouts(self.env.get_dataset(), self.step_limit)
 
     def get_normalized_score(self, total_reward: float) -> float:
         return self.env.get_normalized_score(total_reward)

@@ -10,7 +10,7 @@ from gymnasium.utils import EzPickle
 
 from offline_tasks.catalog import TASKS
 from offline_tasks.download import fetch
-from offline_tasks.episodes import timeouts_at
+from offline_tasks.episodes import with_timeouts
 
 
 class OfflineTask(EzPickle):
@@ -42,8 +42,6 @@ class OfflineTask(EzPickle):
             raise OSError(
                 f"cannot read {path}: {error}. Delete it to download it again."
             ) from error
-        if "terminals" in dataset and not dataset.keys() & {"timeouts", "next_observations"}:
-            dataset["timeouts"] = timeouts_at(self.task.step_limit, dataset["terminals"])
         if not remote.matches(path):
             fault = f"the {remote.hash_name} sum of {path} is not the one listed for this task"
             if remote.confirmed:
@@ -52,4 +50,4 @@ class OfflineTask(EzPickle):
             print(f"warning: {fault}", file=sys.stderr)
             origin = f"{path.name}, with another sum than the one listed for this task"
             dataset["metadata/origin"] = origin
-        return dataset
+        return with_timeouts(dataset, self.task.step_limit)

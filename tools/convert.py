@@ -136,7 +136,7 @@ def settle_done(arrays: formats.Arrays, name: str, args: argparse.Namespace) -> 
     done, cuts = arrays["terminals"], arrays.get("timeouts", np.zeros(len(arrays["rewards"]), bool))
     ends = np.flatnonzero(done | cuts)
     lengths = np.diff(ends, prepend=-1)
-    limit = None if args.done and not args.step_limit else step_limit(args)
+    limit = args.step_limit if args.done else step_limit(args)
     at_limit = np.zeros(len(done), bool)
     if limit:
         at_limit[ends[lengths >= limit]] = True

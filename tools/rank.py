@@ -95,7 +95,7 @@ def rank(data: Any, paths: dict[tuple[Path, int], Path], discount: float, steps:
     taken = sample.actions[sample.probes]
     found[THE_DATA, None] = (
         taken,
-        logged.where(ranking.goes_on(data)[sample.rows, None], drawn).half(),
+        logged.where(ranking.is_followed(data)[sample.rows, None], drawn).half(),
     )
 
     actions, next_actions = (

@@ -47,12 +47,11 @@ def main(argv: list[str] | None = None) -> int:
     upgrade_run = partial(format1.upgrade_run, moved=args.dataset, copies=args.any_script_version)
     outcomes = [attempt(run, partial(upgrade_run, run)) for run in runs]
     names: dict[str, str] = {}
-    for folder in {
-        *runs,
-        *(x for path in entries for x in run_folders(path.parent.with_name("runs"))),
-    }:
+    beside = {path.parent.with_name("runs") for path in entries}
+    users = {*runs, *(run for folder in beside for run in run_folders(folder))} if entries else []
+    for folder in users:
         with suppress(OSError, ValueError, KeyError, SystemExit):  # a run that says too little
-            names |= models.new_names(folder) if entries else {}
+            names |= models.new_names(folder)
     outcomes += [attempt(x, partial(models.upgrade_model, x, names)) for x in sorted(entries)]
     if not outcomes:
         print("There are no runs or models in those folders.")

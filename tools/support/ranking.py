@@ -28,7 +28,7 @@ def scaler(center: Tensor, radius: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda x: ((x - center) / radius).where(radius > 0, 0)
 
 
-def goes_on(data: Any) -> Tensor:
+def is_followed(data: Any) -> Tensor:
     """[rows]: the next row is the same episode's next step."""
     return ~data.ends & (data.next_observations == data.observations.roll(-1, 0)).all(1)
 
@@ -58,7 +58,7 @@ class Sample:
 
 def draw_sample(data: Any, most_rows: int) -> Sample:
     everything = torch.arange(len(data.rewards), device=data.rewards.device)
-    first = ~goes_on(data).roll(1)
+    first = ~is_followed(data).roll(1)
     age = everything - (everything * first).cummax(0).values
     starts = age % PIECE == 0
     piece = starts.cumsum(0) - 1
