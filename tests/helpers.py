@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import json
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+import yaml
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "tests/reference"
@@ -50,7 +52,7 @@ def tiny(script):
         settings |= {
             "n_models": 3,
             "model_hidden_dim": 8,
-            "model_batch_size": 8192,  # 4 steps a pass
+            "model_batch_size": 32_768,  # 4 steps a pass
             "model_max_passes": 2,
             "min_explained": 0,
             "real_ratio": 0.25,
@@ -96,6 +98,18 @@ def refusal(function, *args, **kwargs):
     assert isinstance(stop.value.code, str)
     assert len(stop.value.code) < 900
     return stop.value.code
+
+
+def paper(script):
+    """The settings of the paper's preset."""
+    preset = yaml.safe_load((ROOT / "configs/presets/paper.yaml").read_text())
+    return preset[script.ALGORITHM] or {}
+
+
+def paper_agent(script, arrays, **settings):
+    sizes = tiny(script).keys() | {"model_batch_size"}
+    own = {key: value for key, value in paper(script).items() if key not in sizes}
+    return make_agent(script, arrays, **own | settings)
 
 
 def make_agent(script, arrays, **settings):
@@ -163,6 +177,11 @@ def metrics(folder):
 
 def untimed_metrics(folder):
     return [row | {"steps_per_second": 0, "overall_steps_per_second": 0} for row in metrics(folder)]
+
+
+def little_room():
+    """For a new process, in which the disk is full after 2,000 bytes of a file."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
 
 def contents(folder):

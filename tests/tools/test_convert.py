@@ -1,6 +1,5 @@
 """tools/convert.py, on Minari datasets and files of transitions."""
 
-import resource
 import shlex
 import subprocess
 import sys
@@ -12,8 +11,9 @@ import h5py
 import minari
 import numpy as np
 import pytest
-from helpers import ROOT, harness, model_based, refusal, result, write_hdf5
+from helpers import ROOT, harness, little_room, model_based, refusal, result, write_hdf5
 from minari.data_collector import EpisodeBuffer
+from notebook import write_episodes
 from support.common import new_file
 
 
@@ -60,8 +60,8 @@ def test_a_dataset_that_minari_wrote_by_id_and_by_folder(write_minari, converted
     for source in "toy/random-v0", folder, folder / "data":
         np.testing.assert_equal(converted(source, "--overwrite"), arrays)
     printed = capsys.readouterr().out
-    assert f"{len(arrays['rewards'])} rows, {arrays['terminals'].sum()} terminals" in printed
-    assert f"30 episodes, mean return {arrays['rewards'].sum() / 30:.1f}" in printed
+    assert f"30 episodes, {arrays['terminals'].sum()} terminals" in printed
+    assert f"a mean return of {arrays['rewards'].sum() / 30:.4g}" in printed
     assert "--env toy_tasks:Drift-v0" in printed
 
 
@@ -166,7 +166,7 @@ FORMS = {
         next_observations="next_observation",
     ),
     "d3rlpy 1": lambda a: renamed(
-        a | {"timeouts": a["terminals"] | a["timeouts"], "discrete_action": False},
+        a | {"timeouts": a["terminals"] | a["timeouts"], "discrete_action": False, "version": 1},
         timeouts="episode_terminals",
     ),
     "objects beside": lambda a: a | {"infos": np.array([{}, {}])},
@@ -273,9 +273,6 @@ def test_a_full_disk_gives_a_message_and_leaves_nothing(arrays, tmp_path):
     np.savez(tmp_path / "mine.npz", **arrays)
     command = [sys.executable, ROOT / "tools/convert.py", "mine.npz", "--output", "out.hdf5"]
 
-    def little_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
-
     ended = subprocess.run(command, cwd=tmp_path, preexec_fn=little_room, capture_output=True)
     assert (ended.returncode, ended.stderr[:29]) == (1, b"error: cannot write out.hdf5:")
     assert [path.name for path in tmp_path.iterdir()] == ["mine.npz"]
@@ -288,3 +285,100 @@ def test_two_writers_of_one_path_lose_nothing_and_touch_no_other_file(tmp_path):
         with new_file(tmp_path / "keep.csv", False) as quick:
             quick.write_text("quick")
     assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["mine", "quick", "slow"]
+
+
+def with_marks(arrays, **marks):
+    return {key: x for key, x in arrays.items() if key not in ("terminals", "timeouts")} | marks
+
+
+CONVENTIONS = {
+    "--start first": lambda a, ends: with_marks(
+        a, terminals=a["terminals"], first=np.roll(ends, 1)
+    ),
+    "--discount discount": lambda a, ends: with_marks(
+        a, timeouts=a["timeouts"], discount=0.99 * ~a["terminals"]
+    ),
+    "--timeout done": lambda a, ends: with_marks(a, terminal=a["terminals"], done=ends),
+    "--ignore infos/hot": lambda a, ends: a | {"infos/hot": a["rewards"] > np.median(a["rewards"])},
+}
+
+
+@pytest.mark.parametrize("flags", CONVENTIONS)
+def test_a_flag_that_is_not_understood_stops_the_conversion(converted, arrays, tmp_path, flags):
+    ends = arrays["terminals"] | arrays["timeouts"]
+    source = write_hdf5(tmp_path / "mine.h5", CONVENTIONS[flags](arrays, ends))
+    assert f"{flags.split()[1]} looks like a flag" in refusal(converted, source)
+    np.testing.assert_equal(converted(source, *flags.split()), arrays)
+
+
+def test_a_real_file_of_stable_baselines(converted, reference_dir, capsys):
+    source = reference_dir / "data/logs/sb_expert_pendulum.npz"
+    assert "episode_starts looks like a flag" in refusal(converted, source)
+    found = converted(source, "--start", "episode_starts")
+    assert found["timeouts"].sum() == 100
+    assert found["rewards"].sum() / 100 == pytest.approx(-149.9, abs=0.05)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_the_reset_steps_of_a_vector_environment(converted, tmp_path, stored):
+    envs, rows = gym.make_vec("Pendulum-v1", max_episode_steps=5), []
+    state = envs.reset(seed=0)[0]
+    for _ in range(17):
+        following, *outcome, _ = envs.step(action := np.ones((1, 1)))
+        rows.append((state, action, *outcome, state := following))
+    keys = ["obs", "action", "reward", "terminated", "truncated", "next_obs"][: 5 + stored]
+    columns = map(np.concatenate, zip(*rows, strict=True))
+    np.savez(source := tmp_path / "mine.npz", **dict(zip(keys, columns, strict=False)))
+    assert "--reset_steps drop" in refusal(converted, source)
+    found = converted(source, "--reset_steps", "drop")
+    assert found["timeouts"].tolist() == ([False] * 4 + [True]) * 3
+    assert (found["rewards"] < 0).all()
+
+
+def test_the_rewards_of_an_early_d3rlpy_file_are_a_row_late(converted, arrays, tmp_path):
+    after = np.flatnonzero(arrays["terminals"] | arrays["timeouts"]) + 1
+    before = np.r_[0, after[:-1]]
+    last_states = arrays["next_observations"][after - 1]
+    file = {"observations": np.insert(arrays["observations"], after, last_states, 0)}
+    file["actions"] = np.insert(arrays["actions"], after, 0, 0)
+    file |= {key: np.insert(arrays[key], before, 0) for key in ("rewards", "terminals")}
+    file["episode_terminals"] = np.insert(0 * arrays["terminals"], after, 1)
+    source = write_hdf5(tmp_path / "old.h5", file | {"discrete_action": False})
+    np.testing.assert_equal(converted(source), arrays)
+
+
+def test_a_share_of_the_episodes(converted, arrays, tmp_path):
+    source = write_hdf5(
+        tmp_path / "all.h5", arrays | {"metadata/columns": '{"actions": ["a", "b"]}'}
+    )
+    returns = np.bincount(episode_ids(arrays), arrays["rewards"])
+    best = np.isin(episode_ids(arrays), returns.argsort()[-3:])
+    found = converted(source, "--share", "0.1", "--best")
+    np.testing.assert_equal(found, {key: x[best] for key, x in arrays.items()})
+    with h5py.File(tmp_path / "out.hdf5") as file:
+        assert b"the best 3 of its 30 episodes" in file["metadata/origin"][()]
+        assert b'"a", "b"' in file["metadata/columns"][()]
+    draws = [converted(source, "--overwrite", "--share=0.2", f"--seed={x}") for x in (1, 1, 2)]
+    kept = [set(np.bincount(episode_ids(x), x["rewards"])) for x in draws]
+    assert kept[0] == kept[1] != kept[2]
+    assert len(kept[2]) == 6 and kept[2] < set(returns)
+
+
+def test_episodes_from_python(arrays, tmp_path):
+    episodes = []
+    for i in range(30):
+        own = {key: x[episode_ids(arrays) == i] for key, x in arrays.items()}
+        states = np.r_[own["observations"], own["next_observations"][-1:]]
+        episodes.append({key: own[key] for key in ("actions", "rewards")})
+        episodes[-1] |= {"observations": states, "terminated": own["terminals"][-1]}
+    write_episodes(path := tmp_path / "out.hdf5", iter(episodes))
+    with h5py.File(path) as file:
+        np.testing.assert_equal({key: file[key][:] for key in arrays}, arrays)
+    with pytest.raises(FileExistsError):
+        write_episodes(path, episodes)
+    episodes[3]["observations"][0, 1] = -9999
+    with pytest.raises(ValueError, match="has -9999"):
+        write_episodes(path, episodes, overwrite=True)
+    episodes[3]["actions"] = episodes[3]["actions"][1:]
+    with pytest.raises(ValueError, match="episode 3: actions has shape"):
+        write_episodes(path, episodes, overwrite=True)

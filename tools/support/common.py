@@ -4,6 +4,7 @@ import argparse
 import difflib
 import importlib
 import io
+import os
 import re
 import sys
 import uuid
@@ -25,11 +26,13 @@ def new_parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def run_command(main: Callable[[], int | None]) -> None:
-    """Ctrl-C ends it without a traceback."""
+    """Ctrl-C ends it without a traceback, and so does a reader that leaves, as `head` does."""
     try:
         sys.exit(main())
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:
+        os._exit(141)
 
 
 def positive(text: str) -> int:
@@ -126,6 +129,14 @@ def check_output(parser: argparse.ArgumentParser, args: argparse.Namespace) -> P
     if output.exists() and not args.overwrite:
         parser.error(f"{output} exists; pass --overwrite to replace it")
     return output
+
+
+def refuse_to_replace(parser: argparse.ArgumentParser, path: Path | None, unless: str) -> None:
+    """A tool replaces its own earlier output, whose start matches `unless`, and no other file."""
+    if path and path.is_file():
+        with path.open("rb") as file:
+            if (start := file.read(200)) and not re.match(unless.encode(), start):
+                parser.error(f"{path} exists, and this tool did not write it; choose another name")
 
 
 @contextmanager

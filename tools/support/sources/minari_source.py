@@ -9,8 +9,9 @@ import gymnasium as gym
 import numpy as np
 
 from offline_tasks import formats
-from offline_tasks.recorded import flatten
-from support.common import make_env
+from offline_tasks.recorded import entry_names, flatten
+from support.common import blame, make_env
+from support.sources.steps import Steps
 
 HARMLESS_WRAPPERS = "RecordEpisodeStatistics", "DataCollector"
 
@@ -87,3 +88,16 @@ def env_flags(dataset: Any, converted: formats.Arrays) -> list[str]:
             if gym.spaces.flatdim(space) != converted[key].shape[1]:
                 raise ValueError(f"{spec['id']} has {key} of another size than the data's")
     return ["--env", name, *(["--env_kwargs", json.dumps(kwargs)] if kwargs else [])]
+
+
+def read(source: str) -> Steps:
+    with blame(f"{source} is no file, and cannot be read as a Minari dataset", extra="minari"):
+        dataset = load(source)
+    steps = Steps(arrays(dataset), f"Minari dataset {dataset.id}")
+    if isinstance(dataset.observation_space, gym.spaces.Dict):
+        steps.columns = {"observations": entry_names(dataset.observation_space)}
+    try:
+        steps.env_flags = env_flags(dataset, steps.arrays)
+    except Exception as error:  # another package's, so of any kind
+        print(f"note: its environment cannot be rebuilt, so runs will have no score: {error}")
+    return steps

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from scipy import stats
 from support.common import matching
 from support.runs import Run
 from support.sources.sheets import Sheet
-from support.tables.comparison import Comparison, has_own_data
+from support.tables.comparison import Comparison, by_value, has_own_data
 
 RESAMPLES = 5000
 
@@ -32,6 +32,8 @@ class Entry:
     source: str = ""
     diverged: int | None = None  # seeds that turned non-finite
     runaway_q: int | None = None  # seeds whose Q ran away
+    evaluations: int | None = None  # the fewest that one of its runs averaged
+    settings: dict[str, str] = field(default_factory=dict)  # those that vary among the methods
 
 
 def welch(scores: list[float], baseline: list[float]) -> float | None:
@@ -48,39 +50,12 @@ def iqm(*tasks: np.ndarray, axis: int = -1) -> np.ndarray:
 
 def iqm_interval(tasks: list[np.ndarray]) -> tuple[float | None, float | None]:
     """95%, by resampling the seeds of each task on their own (Agarwal et al., 2021)."""
-    if min(map(len, tasks)) < 2:
+    if min(map(len, tasks)) < 3:
         return None, None
     low, high = stats.bootstrap(
         tasks, iqm, n_resamples=RESAMPLES, method="percentile", rng=0
     ).confidence_interval
     return float(low), float(high)
-
-
-def objection(run: Run) -> str:
-    """Why a run has no place in a table. One that diverged has, or the table would flatter it."""
-    if run.status in ("running", "stopped"):
-        return f"unfinished: {run.status}"
-    if run.result["final_return"] is None and not run.result["env"]:
-        return "it has no evaluations"
-    if run.result["final_return"] is None and run.status != "diverged":
-        return "its last evaluations are not all finite"
-    return ""
-
-
-def fill_in_scores(comparison: Comparison) -> None:
-    """A seed that diverged before any evaluation gets the worst evaluation of its task."""
-    for (task, method), runs in list(comparison.cells.items()):
-        for run in [run for run in runs if run.result["final_return"] is None]:
-            others = [x for (row, _), cell in comparison.cells.items() if row == task for x in cell]
-            lines = [line for other in others for line in other.metrics() if "eval_return" in line]
-            if not lines:
-                comparison.notes.append(f"No run on {task} got as far as an evaluation.")
-                del comparison.cells[task, method]
-                break
-            worst = min(lines, key=lambda line: line["eval_return"])
-            run.result["final_return"] = worst["eval_return"]
-            run.result["final_score"] = worst.get("d4rl_normalized_score")
-            comparison.notes.append(f"{run.folder.name} has no score, and gets its task's worst.")
 
 
 def failures(runs: list[Run]) -> dict[str, Any]:
@@ -94,15 +69,18 @@ def failures(runs: list[Run]) -> dict[str, Any]:
 def summarize(comparison: Comparison, baseline: str = "") -> list[Entry]:
     scores = {cell: [run.score for run in runs] for cell, runs in comparison.cells.items()}
     entries = []
-    for (task, method), values in sorted(scores.items()):
+    for (task, method), values in sorted(
+        scores.items(), key=lambda x: (x[0][0], by_value(x[0][1]))
+    ):
         unit = "score" if comparison.cells[task, method][0].normalized else "return"
         std = float(np.std(values, ddof=1)) if len(values) > 1 else None
         p_value = None if method == baseline else welch(values, scores.get((task, baseline), []))
         mean, marks = float(np.mean(values)), failures(comparison.cells[task, method])
+        windows = [run.result.get("window", [1]) for run in comparison.cells[task, method]]
+        marks["evaluations"] = min(window[0] for window in windows)
         entries.append(Entry("run", task, method, unit, mean, std, len(values), p_value, **marks))
 
-    # The two are never added up.
-    unit = "score" if any(entry.unit == "score" for entry in entries) else "return"
+    unit = "score"  # returns have a scale of their own in each environment, and are never pooled
     tasks = sorted({entry.task for entry in entries if entry.unit == unit})
     for method in comparison.methods:
         counted = [
@@ -110,20 +88,22 @@ def summarize(comparison: Comparison, baseline: str = "") -> list[Entry]:
             for entry in entries
             if (entry.kind, entry.method, entry.unit) == ("run", method, unit)
         ]
-        if len(counted) == len(tasks):
+        if tasks and len(counted) == len(tasks):
             samples = [np.array(scores[task, method]) for task in tasks]
             low, high = iqm_interval(samples)
             marks = failures([run for task in tasks for run in comparison.cells[task, method]])
             total, middle = sum(entry.mean for entry in counted), float(iqm(*samples))
             entries.append(Entry("total", "", method, unit, total, **marks))
             entries.append(Entry("iqm", "", method, unit, middle, low=low, high=high, **marks))
+    for entry in entries:
+        entry.settings = comparison.variants.get(entry.method, ("", {}))[1]
     return entries
 
 
 def published(comparison: Comparison, path: Path) -> list[Entry]:
     """The file's scores that are for an algorithm in the comparison, on a task's own data."""
     wanted = "env", "algorithm", "score", "std", "source"
-    sheet = Sheet(path, wanted)
+    sheet = Sheet([path], wanted)
     if missing := [key for key in wanted if not matching(key, sheet.names)]:
         raise ValueError(f"it has no column {missing[0]}; it needs {', '.join(wanted)}")
     env, algorithm, score, std, source = (matching(key, sheet.names)[0] for key in wanted)
@@ -132,6 +112,7 @@ def published(comparison: Comparison, path: Path) -> list[Entry]:
     numbers = sheet.numbers(score).tolist(), sheet.numbers(std, optional=True).tolist()
 
     runs = [(task, run) for (task, _), cell in comparison.cells.items() for run in cell]
+    runs = [(task, run) for task, run in runs if "reference" not in run.result]
     tasks = {run.result["env"]: task for task, run in runs if has_own_data(run) and run.normalized}
     algorithms, entries = {run.result["algorithm"] for _, run in runs}, {}
     for row, task, method, cited, mean, spread in zip(sheet.rows, *columns, *numbers, strict=True):
