@@ -65,7 +65,7 @@ from tqdm import tqdm
 
 # Read as far as `train`. The harness after it loads the data and keeps the run folder.
 
-ALGORITHM = "cql"
+ALGORITHM = "cql"  # its name in results, which a copy should change
 SECTIONS = ["cql"]  # of a config; a section named as this file comes last
 # Settings of CORL that have no effect here, each with its only value, or None for any.
 IGNORED = {"buffer_size": None, "bc_steps": "0"}
@@ -100,6 +100,7 @@ class Config:
     backup_entropy: bool = False  # add the entropy bonus to the Bellman target
 
     cql_alpha: float = 10.0  # CQL's weight on the conservative penalty
+    cql_batch_size: int = 0  # rows of the batch that estimate the penalty; 0 means all
     cql_n_actions: int = 10  # proposals from each of three sources; draws of the max backup
     cql_importance_sample: bool = True  # subtract log densities; or else add the data's action
     cql_temp: float = 1.0  # temperature of the logsumexp
@@ -144,6 +145,7 @@ class Config:
         check_range(self, -math.inf, math.inf, "cql_target_action_gap")
         check_range(self, 0, math.inf, "cql_alpha", "alpha_multiplier", "policy_lr", "qf_lr")
         check_range(self, 0, math.inf, "policy_log_std_multiplier")
+        check_range(self, 0, math.inf, "cql_batch_size")
         check_range(self, 1e-9, math.inf, "cql_temp")
         check_range(self, 0, 1, "discount", "soft_target_update_rate")
         clip_is_ordered = self.cql_clip_diff_min < self.cql_clip_diff_max
@@ -217,8 +219,8 @@ class Actor(nn.Module):
 
 
 def sample(gaussian: tuple[Tensor, Tensor], noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Actions [batch, samples, action] and their log densities, from standard normal noise."""
-    mean, log_std = gaussian[0][:, None], gaussian[1][:, None]
+    """Actions and their log densities in the first rows, from noise [rows, samples, action]."""
+    mean, log_std = (x[: len(noise), None] for x in gaussian)
     z = mean + log_std.exp() * noise
     log_normal = -noise.square() / 2 - log_std - math.log(2 * math.pi) / 2
     log_tanh_slope = 2 * (math.log(2) - z - F.softplus(-2 * z))
@@ -327,7 +329,7 @@ class Batch(NamedTuple):
 
 
 class Noise(NamedTuple):
-    """Each is [batch, samples, action], and standard normal but for `uniform`."""
+    """Each is [rows, samples, action]: the batch's rows, or for proposals the penalty's."""
 
     actor: Tensor  # for the action in the actor's loss
     target: Tensor  # for the Bellman target's next actions
@@ -427,15 +429,15 @@ class Agent(nn.Module):
     def draw(self) -> tuple[Batch, Noise]:
         """A batch and its noise. Given these, an update is deterministic."""
         size, action_dim = self.config.batch_size, self.data.actions.shape[1]
-        n = self.config.cql_n_actions
+        penalised, n = min(self.config.cql_batch_size or size, size), self.config.cql_n_actions
         targets = n if self.config.cql_max_target_backup else 1
         rows = torch.randint(len(self.data.rewards), (size,), device=self.device)
         return self.batch(rows), Noise(
             actor=torch.randn(size, 1, action_dim, device=self.device),
             target=torch.randn(size, targets, action_dim, device=self.device),
-            uniform=2 * torch.rand(size, n, action_dim, device=self.device) - 1,
-            current=torch.randn(size, n, action_dim, device=self.device),
-            next=torch.randn(size, n, action_dim, device=self.device),
+            uniform=2 * torch.rand(penalised, n, action_dim, device=self.device) - 1,
+            current=torch.randn(penalised, n, action_dim, device=self.device),
+            next=torch.randn(penalised, n, action_dim, device=self.device),
         )
 
     def batch(self, rows: Tensor) -> Batch:
@@ -480,17 +482,19 @@ class Agent(nn.Module):
     ) -> Loss:
         """sum_i mean count_i ((Q_i(s, a) - y)^2 + alpha gap_i)"""
         config = self.config
-        actions = torch.cat([batch.actions[:, None], proposals], dim=1)
-        values = functional_call(self.critics, params, (batch.states, actions))
-        q = values[..., 0]  # [critics, batch], from [critics, batch, 1 + proposals]
+        q = functional_call(self.critics, params, (batch.states, batch.actions))  # [critics, batch]
+        first = slice(len(proposals))  # the rows that estimate the penalty
+        values = functional_call(self.critics, params, (batch.states[first], proposals))
         if config.cql_importance_sample:
-            values = values[..., 1:] - log_density
-        gap = config.cql_temp * (values / config.cql_temp).logsumexp(-1) - q
+            values = values - log_density  # [critics, rows, proposals]
+        else:
+            values = torch.cat([q[:, first, None], values], dim=-1)
+        gap = config.cql_temp * (values / config.cql_temp).logsumexp(-1) - q[:, first]
         gap = gap.clamp(config.cql_clip_diff_min, config.cql_clip_diff_max)
         excess = gap - config.cql_target_action_gap if config.cql_lagrange else gap
 
         td_loss = (batch.counts * (q - target).square()).mean(1)  # [critics]
-        penalty = (batch.counts * alpha * excess).mean(1)
+        penalty = ((batch.counts * alpha)[:, first] * excess).mean(1)
         metrics = {"td_loss": td_loss.mean(), "conservative_gap": gap.mean(), "q_mean": q.mean()}
         if config.cql_lagrange:
             multiplier = self.lagrange.log.exp().clamp(max=1e6)
@@ -572,7 +576,7 @@ def train(config: Config) -> None:
 
 # A new method needs no edits below. In order: settings, data, evaluation, files, and `Run`.
 
-SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba"]
+SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba", "iql", "rebrac"]
 SOURCE = Path(__file__).read_bytes()
 HEADER = {"format": 2, "algorithm": ALGORITHM, "script_sha256": hashlib.sha256(SOURCE).hexdigest()}
 # Settings that cannot change a result. The data and `load_model` count by content, not by path.
@@ -697,7 +701,8 @@ def parse_config(argv: list[str]) -> Config:
     """A setting that is given takes effect or is refused. Only a flag can make a config's idle."""
     configs, flags = read_arguments(argv)
     kinds = get_type_hints(Config)
-    defaults = {key: float(x) if kinds[key] is float else x for key, x in vars(Config()).items()}
+    defaults = {key: getattr(Config, key, x) for key, x in vars(Config()).items()}  # as written
+    defaults |= {key: float(x) for key, x in defaults.items() if kinds[key] is float}
     settings: dict[str, Any] = dict(defaults)
     for key, node in (configs | flags).items():
         if key in IGNORED:
@@ -802,6 +807,8 @@ def transitions(arrays: dict[str, np.ndarray], env: Any) -> tuple[dict, np.ndarr
     next_rows = observations[np.arange(len(ends)) + ~ends]
     keep = terminals | ~ends | stored  # a row needs a next state, unless it is a terminal
     require(keep.any(), "it has no row with a next state")
+    message = "all its reward is on rows with no next state; if episodes end there, mark terminals"
+    require(rewards[keep].any() or not rewards.any(), message)
     columns = {
         "observations": observations[keep],
         "actions": arrays["actions"][keep],
@@ -867,9 +874,9 @@ def make_scalers(config: Config, data: Data) -> tuple[Scaler, Scaler]:
 
 
 def reward_unit(data: Data, always: bool = False) -> float:
-    """The mean size of the rewards that are not 0; or 1, for a size that the defaults expect."""
+    """Brings the mean size of the rewards that are not 0 within 0.1 to 100, or `always` to 1."""
     size = float(data.rewards[data.rewards != 0].double().abs().mean().nan_to_num(1))
-    return size if always or not 0.1 <= size <= 100 else 1.0
+    return size if always else size / min(max(size, 0.1), 100)
 
 
 def constant(value: float) -> Tensor:
@@ -1007,7 +1014,8 @@ def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
             record = torch.load(path, map_location="cpu", weights_only=True)
         found, writer = record["format"], record["algorithm"]
     require(found == HEADER["format"], f"{path} has format {found}; see tools/upgrade.py")
-    require(writer == algorithm, f"{path} is from {writer}, not {algorithm}")
+    is_ours = writer in (algorithm, SECTIONS[-1])  # a copy can go on from its original's run
+    require(is_ours, f"{path} is from {writer}, not {algorithm}")
     return record
 
 
@@ -1077,6 +1085,7 @@ class Run:
         self.evaluations: dict[int, Connection] = {}  # a pipe from each that is being played
         self.status, self.signal, self.written = "stopped", 0, 0
         self.env_code = env_code(self.data.task)
+        self.observation_range = [x.tolist() for x in self.data.observations.aminmax(dim=0)]
         torch.manual_seed(derive_seed(config.seed, "training"))
         parent = self.load_model(Path(config.load_model).expanduser()) if config.load_model else []
         self.identity = identify(config, self.data.sha256, *parent)
@@ -1130,7 +1139,7 @@ class Run:
             for key in earlier.keys() & {"action_low", "action_high", *SET_AT_THE_START}:
                 same = earlier[key] == getattr(self.config, key)
                 require(same, f"it was trained with {key} {json.dumps(earlier[key])}")
-            self.agent.load_state_dict(saved["agent"] | {"reward_unit": self.agent.reward_unit})
+            self.agent.load_state_dict(saved["agent"])
         # Another seed, or another kind of device, starts a new stream of random numbers.
         torch.manual_seed(derive_seed(self.config.seed, saved["progress"]["step"]))
         if saved["seed"] == self.config.seed and self.agent.device.type in saved["rng"]:
@@ -1141,7 +1150,9 @@ class Run:
         """Start from another run's weights and scalers. Returns what identifies its checkpoint."""
         path = path / "checkpoint.pt" if path.is_dir() else path
         states, actions = self.agent.state_scaler, self.agent.action_scaler
-        varying, saved = states.radius > 0, self.restore(path)
+        varying, unit = states.radius > 0, float(self.agent.reward_unit)
+        saved = self.restore(path)
+        self.agent.reward_unit.fill_(unit)
         with blame(f"{path} does not fit this data"):
             status = path.with_name("status.json")  # which has the columns, if `saved` does not
             names = (read_record(status) | saved if status.exists() else saved).get("columns")
@@ -1354,6 +1365,7 @@ class Run:
             "dataset_sha256": self.data.sha256,
             "dataset_origin": self.data.origin,
             "columns": self.data.columns,
+            "observation_range": self.observation_range,
             "code": self.progress.code,
             "precision": self.progress.precision,
             "runaway_q_step": self.progress.runaway_q_step,
@@ -1395,7 +1407,7 @@ class Run:
 
     def print_result(self, result: dict[str, Any]) -> None:
         if (final := result["final_return"]) is not None:
-            print(f"Final {self.describe(final)}, the mean of the last evaluations (at most 10)")
+            print(f"Final {self.describe(final)}, the mean of its last evaluations")
             print(f"Data's {self.describe(result['dataset_return'])}")
         print(f"Policy: {self.folder / 'policy.pt2'}")
         if result["runaway_q_step"]:
@@ -1407,7 +1419,9 @@ class Run:
         self.write_log(leave=0)
         self.save()
         self.bar.close()
-        returns = [x["eval_return"] for x in self.progress.log if "eval_return" in x][-10:]
+        half = self.last_step - self.config.max_timesteps / 2
+        evaluated = [x for x in self.progress.log if "eval_return" in x and x["step"] > half]
+        returns = [line["eval_return"] for line in evaluated[-10:]]
         final = float(np.mean(returns)) if returns and np.isfinite(returns).all() else None
         libraries = filter(None, map(sys.modules.get, ["torch", "numpy", "gymnasium", "mujoco"]))
         versions = {library.__name__: library.__version__ for library in libraries}

@@ -1,13 +1,26 @@
 """CURE-CQL: CQL with a penalty weight that follows the critics' disagreement, state by state.
 
 Each critic trains on its own bootstrap resample of the data, so the critics agree where data is
-dense and disagree where it is thin. A small network turns that disagreement into the weight of
-CQL's conservative penalty.
+dense and disagree where it is thin. That disagreement, u, sets the weight of CQL's conservative
+penalty in each state. No weight of that penalty suits both narrow and broad data, so the default
+keeps it light, and holds the policy on a leash to a clone of the data, as CURE-TD3+BC's does.
+
+    clone     mean w |mu(s) - a|^2;  v is the variance that mu leaves unexplained in each action
+    policy    pi(s) = tanh(atanh mu(s) + sqrt(v) offset(s)),  d(s) = sum (pi(s) - mu(s))^2 / v
+    target    y = the next k rewards + discount^k (mean_i - std_i / 2) Q'_i(s_k, pi(s_k) + noise)
+    gap       gap_i = logsumexp over proposals p of (Q_i(s, p) - log density(p)), minus Q_i(s, a)
+    Eq. 1     u = std_i Q_i(s, pi(s))
+    Eq. 5     critics: sum_i mean count_i ((Q_i(s, a) - y)^2 + alpha(s) gap_i / 100)
+    actor     -mean min_i Q_i(s, pi(s)) + lambda mean w d(s)
+    leash     lambda rises while mean d is above leash^2 min(1, 3 / actions), or else falls
+
+alpha(s) is cql_alpha u / mean u. w is small in the worse half of the episodes. k is up to `n_step`,
+and near 1 on random play. A few rows of each batch estimate the penalty.
+
+With `leash: 0` it is the paper's method, whose settings are in configs/presets/paper.yaml:
 
     actor     mean (temperature log pi(b|s) - min_i Q_i(s, b)),  b ~ pi(s)
     target    y = r + discount (1 - terminal) min_i Q'_i(s', a'),  a' ~ pi(s')
-    gap       gap_i = logsumexp over proposals p of (Q_i(s, p) - log density(p)), minus Q_i(s, a)
-    Eq. 1     u = std_i Q_i(s, b)
     Eq. 2     alpha = min_alpha + (max_alpha - min_alpha) sigmoid(network(s, u))
     Eq. 3     target = min_alpha + (max_alpha - min_alpha) sigmoid((u - threshold) / threshold)
     Eq. 5     critics: sum_i mean count_i ((Q_i(s, a) - y)^2 + alpha gap_i)
@@ -18,8 +31,8 @@ for Offline Reinforcement Learning" (2020).
 
     python algorithms/cure_cql.py --config configs/hopper_medium.yaml
 
-Departure from the paper: the critics share one minibatch, and each weights a row by how often its
-resample holds it. The expected loss is the same. The paper leaves `cql_lagrange` open; here its
+In both forms the critics share one minibatch, and each weights a row by how often its resample
+holds it, which has the same expected loss. The paper leaves `cql_lagrange` open; here its
 multiplier scales alpha.
 """
 
@@ -71,7 +84,7 @@ from tqdm import tqdm
 
 # Read as far as `train`. The harness after it loads the data and keeps the run folder.
 
-ALGORITHM = "cure_cql"
+ALGORITHM = "cure_cql"  # its name in results, which a copy should change
 SECTIONS = ["cql", "cure_cql"]  # of a config; a section named as this file comes last
 # Settings of CORL that have no effect here, each with its only value, or None for any.
 IGNORED = {"buffer_size": None, "bc_steps": "0"}
@@ -96,16 +109,17 @@ class Config:
     seed: int = 0  # seeds the weights, the batches and the evaluation
     max_timesteps: int = 1_000_000  # number of updates
     batch_size: int = 256  # rows in an update
-    discount: float = 0.99  # weight of the next state's value
-    soft_target_update_rate: float = 0.005  # how far the target critics move
+    discount: float = 0.995  # weight of the next state's value
+    soft_target_update_rate: float = 0.025  # how far the target critics move
     target_update_period: int = 1  # updates between those moves
-    policy_lr: float = 3e-5  # learning rate of the actor and the temperature
-    qf_lr: float = 3e-4  # learning rate of the critics and the Lagrange multiplier
+    policy_lr: float | None = None  # the actor's; null is 1e-3 on the leash, and 3e-5 off it
+    qf_lr: float = 1e-3  # learning rate of the critics and the Lagrange multiplier
     use_automatic_entropy_tuning: bool = True  # learn the temperature; otherwise it is 1
     alpha_multiplier: float = 1.0  # multiplies the temperature either way
     backup_entropy: bool = False  # add the entropy bonus to the Bellman target
 
     cql_alpha: float = 10.0  # CQL's weight on the conservative penalty
+    cql_batch_size: int = 16  # rows of the batch that estimate the penalty; 0 means all
     cql_n_actions: int = 10  # proposals from each of three sources; draws of the max backup
     cql_importance_sample: bool = True  # subtract log densities; or else add the data's action
     cql_temp: float = 1.0  # temperature of the logsumexp
@@ -120,11 +134,14 @@ class Config:
     q_n_hidden_layers: int = 3  # depth of every critic
     orthogonal_init: bool = True  # orthogonal weights in the critics; or else the actor's start
     n_critics: int = 5  # size of the critic ensemble
-    critic_layer_norm: bool = False  # LayerNorm before the critics' ReLUs, against runaway Q
+    critic_layer_norm: bool = True  # LayerNorm before the critics' ReLUs, against runaway Q
     bootstrap: bool = True  # train each critic on its own resample of the data
     bootstrap_resample_freq: int = 5000  # updates between redraws of the resamples
 
     use_cure: bool = True  # false keeps CQL's fixed `cql_alpha`
+    leash: float = 2.0  # distance from the clone, in sds of the data's noise; 0 is the paper's CURE
+    n_step: int = 6  # most steps of the data in a Bellman target
+    poor_episode_weight: float = 0.03  # w, in the worse half of the episodes
     min_alpha: float = 0.1  # the coefficient's lower bound
     max_alpha: float = 20.0  # the coefficient's upper bound
     cure_alpha_lr: float = 5e-5  # the coefficient network's learning rate
@@ -154,6 +171,8 @@ class Config:
     group: str = ""  # wandb group
 
     def __post_init__(self) -> None:
+        if self.policy_lr is None:  # a preset could not set it and leave a task's own in force
+            self.policy_lr = 1e-3 if self.use_cure and self.leash else 3e-5
         check_range(self, 1, math.inf, "batch_size", "target_update_period", "hidden_dim")
         check_range(self, 1, math.inf, "n_critics", "bootstrap_resample_freq", "cql_n_actions")
         check_range(self, 1, math.inf, "q_n_hidden_layers")
@@ -161,6 +180,7 @@ class Config:
         check_range(self, -math.inf, math.inf, "cql_target_action_gap")
         check_range(self, 0, math.inf, "cql_alpha", "alpha_multiplier", "policy_lr", "qf_lr")
         check_range(self, 0, math.inf, "policy_log_std_multiplier")
+        check_range(self, 0, math.inf, "cql_batch_size")
         check_range(self, 1e-9, math.inf, "cql_temp")
         check_range(self, 0, 1, "discount", "soft_target_update_rate")
         clip_is_ordered = self.cql_clip_diff_min < self.cql_clip_diff_max
@@ -168,6 +188,9 @@ class Config:
         check_range(self, 0, math.inf, "min_alpha", "max_alpha", "cure_constant_alpha")
         check_range(self, 0, math.inf, "cure_stability_weight", "cure_alpha_lr")
         check_range(self, 0, 1, "cure_quantile")
+        check_range(self, 0, math.inf, "leash")
+        check_range(self, 1, 100, "n_step")
+        check_range(self, 1e-6, 1, "poor_episode_weight")
         require(self.min_alpha <= self.max_alpha, "min_alpha must be at most max_alpha")
         require(self.n_critics >= 2 or not self.use_cure, "n_critics must be at least 2 for CURE")
         check_range(self, -math.inf, math.inf, "cure_target_penalty")
@@ -185,15 +208,17 @@ class Config:
             unused["cure_target_penalty"] = "cure_stability"
         if not self.cure_threshold:
             unused["cure_quantile"] = "cure_threshold"
-        coefficient = ["min_alpha", "max_alpha", "cure_alpha_lr", "cure_threshold", "cure_quantile"]
-        coefficient += ["cure_stability_weight", "cure_stability", "cure_target_penalty"]
-        if self.cure_constant_alpha:
-            unused |= dict.fromkeys(coefficient, "cure_constant_alpha")
+        network = ["cure_alpha_lr", "cure_threshold", "cure_quantile", "cure_stability_weight"]
+        network += ["cure_stability", "cure_target_penalty"]
+        entropy = ["use_automatic_entropy_tuning", "alpha_multiplier", "backup_entropy"]
+        entropy += ["policy_log_std_multiplier"]
+        leashed, bounds = ["n_step", "poor_episode_weight"], ["min_alpha", "max_alpha"]
         if not self.use_cure:
-            cure = [*coefficient, "cure_constant_alpha"]
-            unused |= dict.fromkeys(cure, "use_cure")
-        elif self.cure_constant_alpha:
-            unused["cql_alpha"] = "cure_constant_alpha"
+            cure = [*network, *leashed, *bounds, "leash", "cure_constant_alpha"]
+            return unused | dict.fromkeys(cure, "use_cure")
+        unused |= dict.fromkeys([*network, *entropy] if self.leash else leashed, "leash")
+        if self.cure_constant_alpha:
+            unused |= dict.fromkeys([*network, *bounds, "cql_alpha"], "cure_constant_alpha")
         elif self.cure_stability == "lagrangian":
             unused["cql_alpha"] = "cure_stability"
         return unused
@@ -256,9 +281,25 @@ class Actor(nn.Module):
         return mean, (self.log_std_multiplier * raw + self.log_std_offset).clamp(-20, 2)
 
 
+class LeashedActor(nn.Module):
+    """A Gaussian of a fixed sd about a clone of the data, moved in units of the clone's error."""
+
+    def __init__(self, sizes: list[int]) -> None:
+        super().__init__()
+        self.clone, self.offset = MLP(sizes), MLP(sizes)
+        self.variance = nn.Parameter(torch.full((sizes[-1],), 0.3))  # v, which no gradient trains
+        for parameter in self.offset.output.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, states: Tensor, with_clone: bool = False) -> tuple[Tensor, Tensor]:
+        clone = self.clone(states)
+        mean = clone.detach() + self.variance.detach().sqrt() * self.offset(states)
+        return mean, clone if with_clone else torch.full_like(mean, math.log(0.2))
+
+
 def sample(gaussian: tuple[Tensor, Tensor], noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Actions [batch, samples, action] and their log densities, from standard normal noise."""
-    mean, log_std = gaussian[0][:, None], gaussian[1][:, None]
+    """Actions and their log densities in the first rows, from noise [rows, samples, action]."""
+    mean, log_std = (x[: len(noise), None] for x in gaussian)
     z = mean + log_std.exp() * noise
     log_normal = -noise.square() / 2 - log_std - math.log(2 * math.pi) / 2
     log_tanh_slope = 2 * (math.log(2) - z - F.softplus(-2 * z))
@@ -340,7 +381,7 @@ class Policy(nn.Module):
 
     memory_size = 0  # a recurrent policy also takes and returns a memory of this size
 
-    def __init__(self, state_scaler: Scaler, actor: Actor, action_scaler: Scaler) -> None:
+    def __init__(self, state_scaler: Scaler, actor: nn.Module, action_scaler: Scaler) -> None:
         super().__init__()
         self.state_scaler = state_scaler
         self.actor = actor
@@ -387,10 +428,12 @@ class Batch(NamedTuple):
     next_states: Tensor  # [batch, state]
     terminals: Tensor  # [batch]
     counts: Tensor  # [critics, batch]: how often each critic's resample holds the row
+    steps: Tensor  # [batch]: CURE's k, the steps that the reward and the next state span
+    weights: Tensor  # [batch]: CURE's w
 
 
 class Noise(NamedTuple):
-    """Each is [batch, samples, action], and standard normal but for `uniform`."""
+    """Each is [rows, samples, action]: the batch's rows, or for proposals the penalty's."""
 
     actor: Tensor  # for the action in the actor's loss
     target: Tensor  # for the Bellman target's next actions
@@ -458,6 +501,20 @@ def quantile(x: Tensor, q: float) -> Tensor:
     return ordered[below].lerp(ordered[above], position - below)
 
 
+def rewards_can_teach(data: Data) -> bool:
+    """Equal rewards do so only if they are not 0 and an episode can end."""
+    low, high = data.rewards.aminmax()
+    return bool(low < high or (high != 0 and data.terminals.any()))
+
+
+def episode_weights(data: Data, poor_weight: float) -> Tensor:
+    """CURE's w [rows]: less where the row's episode returns less than the median row's."""
+    episodes = (data.ends.cumsum(0) - data.ends.long()).cpu()
+    returns = episodes.bincount(data.rewards.double().cpu())[episodes]
+    is_poor = (returns < returns.median()) & rewards_can_teach(data)
+    return torch.where(is_poor, poor_weight, 1.0).to(data.rewards.device)
+
+
 class Agent(nn.Module):
     """The networks, their optimisers and the update. Its state_dict is what a checkpoint keeps."""
 
@@ -474,41 +531,61 @@ class Agent(nn.Module):
 
         self.state_scaler, self.action_scaler = make_scalers(config, data)
         scale_is_set = config.normalize_reward or config.reward_scale != 1 or config.reward_bias
-        self.reward_unit = nn.Buffer(torch.tensor(1.0 if scale_is_set else reward_unit(data)))
+        self.is_leashed = config.use_cure and config.leash > 0
+        unit = reward_unit(data, always=self.is_leashed)
+        self.reward_unit = nn.Buffer(torch.tensor(1.0 if scale_is_set else unit))
         most_entropy = config.alpha_multiplier * action_dim * math.log(2)
         self.largest_bonus = most_entropy if config.backup_entropy else 0.0  # in a Bellman target
         self.bootstrap = Bootstrap(config, len(data.rewards), self.device)
 
-        self.actor = Actor(state_dim, action_dim, config)
+        if self.is_leashed:
+            self.actor: Any = LeashedActor([state_dim, *[config.hidden_dim] * 2, action_dim])
+        else:
+            self.actor = Actor(state_dim, action_dim, config)
         sizes = [state_dim + action_dim, *[config.hidden_dim] * config.q_n_hidden_layers, 1]
         members = [MLP(sizes, config.critic_layer_norm) for _ in range(config.n_critics)]
         self.critics = Critics([initialize(member, config.orthogonal_init) for member in members])
         self.target_critics = copy.deepcopy(self.critics)
         self.temperature = LogScalar(0.0)
         self.lagrange = LogScalar(1.0)
-        self.actor_adam = Adam(self.actor, config.policy_lr)
+        policy_lr = cast(float, config.policy_lr)
+        self.actor_adam = Adam(self.actor, policy_lr)
         self.critic_adam = Adam(self.critics, config.qf_lr)
-        self.temperature_adam = Adam(self.temperature, config.policy_lr)
+        self.temperature_adam = Adam(self.temperature, policy_lr)
         self.lagrange_adam = Adam(self.lagrange, config.qf_lr)
-        self.coefficient = Coefficient(state_dim, config)
-        self.coefficient_adam = Adam(self.coefficient, config.cure_alpha_lr)
+        self.weights = episode_weights(data, config.poor_episode_weight)
+        if self.is_leashed:
+            self.mean_actor = copy.deepcopy(self.actor)  # a slower average, and the final policy
+            self.can_improve = rewards_can_teach(data)
+            # With more actions, there are more directions in which the critics can be wrong.
+            self.leash = constant(config.leash * min(1, math.sqrt(3 / action_dim)))
+            self.low, self.high = constant(config.min_alpha), constant(config.max_alpha)
+            self.log_lambda = nn.Buffer(torch.tensor(0.0))
+            jumps = (data.next_observations != data.observations.roll(-1, 0)).any(1)
+            self.goes_on = ~(data.ends | data.terminals | jumps)  # the next row is the next step
+            self.action_variance = self.action_scaler(data.actions).var(0, correction=0).sum()
+        else:
+            self.coefficient = Coefficient(state_dim, config)
+            self.coefficient_adam = Adam(self.coefficient, config.cure_alpha_lr)
         self.requires_grad_(False).to(self.device)  # gradients come from torch.func.grad
 
     def policy(self) -> Policy:
-        return Policy(self.state_scaler, self.actor, self.action_scaler)
+        actor = self.mean_actor if self.is_leashed else self.actor
+        return Policy(self.state_scaler, actor, self.action_scaler)
 
     def draw(self) -> tuple[Batch, Noise]:
         """A batch and its noise. Given these, an update is deterministic."""
         size, action_dim = self.config.batch_size, self.data.actions.shape[1]
-        n = self.config.cql_n_actions
+        penalised, n = min(self.config.cql_batch_size or size, size), self.config.cql_n_actions
         targets = n if self.config.cql_max_target_backup else 1
         rows = torch.randint(len(self.data.rewards), (size,), device=self.device)
-        return self.batch(rows), Noise(
+        batch = self.look_ahead(rows) if self.is_leashed else self.batch(rows)
+        return batch, Noise(
             actor=torch.randn(size, 1, action_dim, device=self.device),
             target=torch.randn(size, targets, action_dim, device=self.device),
-            uniform=2 * torch.rand(size, n, action_dim, device=self.device) - 1,
-            current=torch.randn(size, n, action_dim, device=self.device),
-            next=torch.randn(size, n, action_dim, device=self.device),
+            uniform=2 * torch.rand(penalised, n, action_dim, device=self.device) - 1,
+            current=torch.randn(penalised, n, action_dim, device=self.device),
+            next=torch.randn(penalised, n, action_dim, device=self.device),
         )
 
     def batch(self, rows: Tensor) -> Batch:
@@ -519,13 +596,35 @@ class Agent(nn.Module):
             next_states=self.state_scaler(self.data.next_observations[rows]),
             terminals=self.data.terminals[rows].float(),
             counts=self.bootstrap.counts[:, rows].float(),
+            steps=torch.ones_like(rows),
+            weights=self.weights[rows],
+        )
+
+    def look_ahead(self, rows: Tensor) -> Batch:
+        """CURE's batch. Logged actions stand in for the policy's, where the clone explains them."""
+        ahead = torch.arange(self.config.n_step, device=self.device)
+        later = (rows[:, None] + ahead).clamp(max=len(self.goes_on) - 1)  # [batch, n_step]
+        explained = 1 - self.actor.variance.sum() / self.action_variance
+        trust = explained.clamp(min=0).square()  # the chance of going on by one more step
+        goes_on = self.goes_on[later] & (torch.rand(later.shape, device=self.device) < trust)
+        steps = 1 + goes_on[:, :-1].cumprod(1).sum(1)
+        discounts = self.discount**ahead * (ahead < steps[:, None])
+        return self.batch(rows)._replace(
+            rewards=(discounts * self.data.rewards[later]).sum(1) / self.reward_unit,
+            next_states=self.state_scaler(self.data.next_observations[rows + steps - 1]),
+            terminals=self.data.terminals[rows + steps - 1].float(),
+            steps=steps,
         )
 
     def bellman_target(
         self, batch: Batch, next_actions: Tensor, log_pi: Tensor, temperature: Tensor
     ) -> Tensor:
         """y = r + discount (1 - terminal) min_i Q'_i(s', a'), for one a' or the best of many."""
-        next_q, best = self.target_critics(batch.next_states, next_actions).amin(0).max(1)
+        q = self.target_critics(batch.next_states, next_actions)  # [critics, batch, samples]
+        if self.is_leashed:  # the minimum would drown a distant reward
+            value = (q.mean(0) - q.std(0) / 2).amax(1)
+            return batch.rewards + self.discount**batch.steps * (1 - batch.terminals) * value
+        next_q, best = q.amin(0).max(1)
         if self.config.backup_entropy:
             next_q = next_q - temperature * log_pi.gather(1, best[:, None]).squeeze(1)
         return batch.rewards + self.discount * (1 - batch.terminals) * next_q
@@ -539,6 +638,40 @@ class Agent(nn.Module):
         if self.config.use_cure:
             metrics["u"] = q.detach().std(0).squeeze(1)  # Eq. 1
         return loss, metrics
+
+    def leashed_loss(self, params: Params, batch: Batch) -> Loss:
+        """The actor's loss, which trains the offset, plus the clone's."""
+        actions, clone = map(torch.tanh, functional_call(self.actor, params, (batch.states, True)))
+        q = self.critics(batch.states, actions)  # [critics, batch]
+        w = batch.weights / batch.weights.mean()
+        shift = (actions - clone.detach()).square()  # [batch, action]
+        distance = (shift / self.actor.variance).sum(1)
+        value = q.amin(0).mean() if self.can_improve else 0
+        loss = -value + self.log_lambda.exp() * (w * distance).mean()
+        errors = (w[:, None] * (clone - batch.actions).square()).mean(0)  # [action]
+        return loss + errors.mean(), {
+            "actor_loss": loss,
+            "errors": errors,
+            "distance": distance.mean().sqrt(),
+            "shift_percent": 50 * shift.mean().sqrt(),  # of the actions' range
+            "u": q.detach().std(0),  # Eq. 1
+        }
+
+    def update_on_leash(self, batch: Batch) -> Metrics:
+        metrics = self.actor_adam.minimize(self.leashed_loss, self.actor, batch)
+        self.actor.variance.add_(0.01 * (metrics.pop("errors") + 1e-6 - self.actor.variance))
+        excess = 2 * (metrics["distance"] / self.leash).log()
+        self.log_lambda.copy_((self.log_lambda + 0.01 * excess.clamp(-1, 1)).clamp(-12, 8))
+        polyak(self.mean_actor, self.actor, self.tau / 10)
+        return metrics | {"lambda": self.log_lambda.exp()}
+
+    def alpha_at(self, states: Tensor, u: Tensor) -> Tensor:
+        """CURE's weight by state. On the leash it is in proportion to u, and needs no network."""
+        if not self.is_leashed:
+            return self.coefficient(states, u)
+        if self.config.cure_constant_alpha:
+            return torch.full_like(u, self.config.cure_constant_alpha)
+        return (self.cql_alpha * u / (u.mean() + 1e-8)).clamp(self.low, self.high)
 
     def temperature_loss(self, params: Params, entropy: Tensor) -> Loss:
         """Raises the temperature while the entropy is below minus the number of actions."""
@@ -555,17 +688,19 @@ class Agent(nn.Module):
     ) -> Loss:
         """CURE's Eq. 5: sum_i mean count_i ((Q_i(s, a) - y)^2 + alpha gap_i)"""
         config = self.config
-        actions = torch.cat([batch.actions[:, None], proposals], dim=1)
-        values = functional_call(self.critics, params, (batch.states, actions))
-        q = values[..., 0]  # [critics, batch], from [critics, batch, 1 + proposals]
+        q = functional_call(self.critics, params, (batch.states, batch.actions))  # [critics, batch]
+        first = slice(len(proposals))  # the rows that estimate the penalty
+        values = functional_call(self.critics, params, (batch.states[first], proposals))
         if config.cql_importance_sample:
-            values = values[..., 1:] - log_density
-        gap = config.cql_temp * (values / config.cql_temp).logsumexp(-1) - q
+            values = values - log_density  # [critics, rows, proposals]
+        else:
+            values = torch.cat([q[:, first, None], values], dim=-1)
+        gap = config.cql_temp * (values / config.cql_temp).logsumexp(-1) - q[:, first]
         gap = gap.clamp(config.cql_clip_diff_min, config.cql_clip_diff_max)
         excess = gap - config.cql_target_action_gap if config.cql_lagrange else gap
 
         td_loss = (batch.counts * (q - target).square()).mean(1)  # [critics]
-        penalty = (batch.counts * alpha * excess).mean(1)
+        penalty = ((batch.counts * alpha)[:, first] * excess).mean(1)
         metrics = {"td_loss": td_loss.mean(), "conservative_gap": gap.mean(), "q_mean": q.mean()}
         if config.cql_lagrange:
             multiplier = self.lagrange.log.exp().clamp(max=1e6)
@@ -610,22 +745,29 @@ class Agent(nn.Module):
         sources = uniform, sample(policy, noise.current), sample(next_policy, noise.next)
         proposals, log_density = (torch.cat(parts, dim=1) for parts in zip(*sources, strict=True))
 
-        metrics = self.actor_adam.minimize(
-            self.actor_loss, self.actor, batch, noise.actor, temperature
-        )
-        if config.use_automatic_entropy_tuning:
-            entropy = metrics["entropy"]
-            self.temperature_adam.minimize(self.temperature_loss, self.temperature, entropy)
+        if self.is_leashed:
+            metrics = self.update_on_leash(batch)
+        else:
+            metrics = self.actor_adam.minimize(
+                self.actor_loss, self.actor, batch, noise.actor, temperature
+            )
+            metrics["temperature"] = temperature
+            if config.use_automatic_entropy_tuning:
+                entropy = metrics["entropy"]
+                self.temperature_adam.minimize(self.temperature_loss, self.temperature, entropy)
 
         alpha = self.cql_alpha * torch.ones_like(target)
         if config.use_cure:  # a constant to the critics, which would otherwise push it to a bound
-            alpha = self.coefficient(batch.states, metrics["u"]).detach()
+            alpha = self.alpha_at(batch.states, metrics["u"]).detach()
+        weight = alpha / 100 if self.is_leashed else alpha
         metrics |= self.critic_adam.minimize(
-            self.critic_loss, self.critics, batch, target, proposals, log_density, alpha
+            self.critic_loss, self.critics, batch, target, proposals, log_density, weight
         )
         if config.cql_lagrange:
             self.lagrange_adam.minimize(self.lagrange_loss, self.lagrange, metrics.pop("excess"))
-        if config.use_cure:
+        if self.is_leashed:
+            metrics |= {"u_mean": metrics["u"].mean(), "alpha_std": alpha.std(correction=0)}
+        elif config.use_cure:
             u, penalty = metrics["u"], metrics["penalty"]
             metrics |= self.coefficient_adam.minimize(
                 self.coefficient_loss, self.coefficient, batch.states, u, penalty
@@ -634,7 +776,7 @@ class Agent(nn.Module):
 
         if move_targets:
             polyak(self.target_critics, self.critics, self.tau)
-        return metrics | {"temperature": temperature}
+        return metrics
 
 
 # -------------------------------------------- Training --------------------------------------------
@@ -675,7 +817,7 @@ def train(config: Config) -> None:
 
 # A new method needs no edits below. In order: settings, data, evaluation, files, and `Run`.
 
-SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba"]
+SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba", "iql", "rebrac"]
 SOURCE = Path(__file__).read_bytes()
 HEADER = {"format": 2, "algorithm": ALGORITHM, "script_sha256": hashlib.sha256(SOURCE).hexdigest()}
 # Settings that cannot change a result. The data and `load_model` count by content, not by path.
@@ -800,7 +942,8 @@ def parse_config(argv: list[str]) -> Config:
     """A setting that is given takes effect or is refused. Only a flag can make a config's idle."""
     configs, flags = read_arguments(argv)
     kinds = get_type_hints(Config)
-    defaults = {key: float(x) if kinds[key] is float else x for key, x in vars(Config()).items()}
+    defaults = {key: getattr(Config, key, x) for key, x in vars(Config()).items()}  # as written
+    defaults |= {key: float(x) for key, x in defaults.items() if kinds[key] is float}
     settings: dict[str, Any] = dict(defaults)
     for key, node in (configs | flags).items():
         if key in IGNORED:
@@ -905,6 +1048,8 @@ def transitions(arrays: dict[str, np.ndarray], env: Any) -> tuple[dict, np.ndarr
     next_rows = observations[np.arange(len(ends)) + ~ends]
     keep = terminals | ~ends | stored  # a row needs a next state, unless it is a terminal
     require(keep.any(), "it has no row with a next state")
+    message = "all its reward is on rows with no next state; if episodes end there, mark terminals"
+    require(rewards[keep].any() or not rewards.any(), message)
     columns = {
         "observations": observations[keep],
         "actions": arrays["actions"][keep],
@@ -970,9 +1115,9 @@ def make_scalers(config: Config, data: Data) -> tuple[Scaler, Scaler]:
 
 
 def reward_unit(data: Data, always: bool = False) -> float:
-    """The mean size of the rewards that are not 0; or 1, for a size that the defaults expect."""
+    """Brings the mean size of the rewards that are not 0 within 0.1 to 100, or `always` to 1."""
     size = float(data.rewards[data.rewards != 0].double().abs().mean().nan_to_num(1))
-    return size if always or not 0.1 <= size <= 100 else 1.0
+    return size if always else size / min(max(size, 0.1), 100)
 
 
 def constant(value: float) -> Tensor:
@@ -1110,7 +1255,8 @@ def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
             record = torch.load(path, map_location="cpu", weights_only=True)
         found, writer = record["format"], record["algorithm"]
     require(found == HEADER["format"], f"{path} has format {found}; see tools/upgrade.py")
-    require(writer == algorithm, f"{path} is from {writer}, not {algorithm}")
+    is_ours = writer in (algorithm, SECTIONS[-1])  # a copy can go on from its original's run
+    require(is_ours, f"{path} is from {writer}, not {algorithm}")
     return record
 
 
@@ -1180,6 +1326,7 @@ class Run:
         self.evaluations: dict[int, Connection] = {}  # a pipe from each that is being played
         self.status, self.signal, self.written = "stopped", 0, 0
         self.env_code = env_code(self.data.task)
+        self.observation_range = [x.tolist() for x in self.data.observations.aminmax(dim=0)]
         torch.manual_seed(derive_seed(config.seed, "training"))
         parent = self.load_model(Path(config.load_model).expanduser()) if config.load_model else []
         self.identity = identify(config, self.data.sha256, *parent)
@@ -1233,7 +1380,7 @@ class Run:
             for key in earlier.keys() & {"action_low", "action_high", *SET_AT_THE_START}:
                 same = earlier[key] == getattr(self.config, key)
                 require(same, f"it was trained with {key} {json.dumps(earlier[key])}")
-            self.agent.load_state_dict(saved["agent"] | {"reward_unit": self.agent.reward_unit})
+            self.agent.load_state_dict(saved["agent"])
         # Another seed, or another kind of device, starts a new stream of random numbers.
         torch.manual_seed(derive_seed(self.config.seed, saved["progress"]["step"]))
         if saved["seed"] == self.config.seed and self.agent.device.type in saved["rng"]:
@@ -1244,7 +1391,9 @@ class Run:
         """Start from another run's weights and scalers. Returns what identifies its checkpoint."""
         path = path / "checkpoint.pt" if path.is_dir() else path
         states, actions = self.agent.state_scaler, self.agent.action_scaler
-        varying, saved = states.radius > 0, self.restore(path)
+        varying, unit = states.radius > 0, float(self.agent.reward_unit)
+        saved = self.restore(path)
+        self.agent.reward_unit.fill_(unit)
         with blame(f"{path} does not fit this data"):
             status = path.with_name("status.json")  # which has the columns, if `saved` does not
             names = (read_record(status) | saved if status.exists() else saved).get("columns")
@@ -1457,6 +1606,7 @@ class Run:
             "dataset_sha256": self.data.sha256,
             "dataset_origin": self.data.origin,
             "columns": self.data.columns,
+            "observation_range": self.observation_range,
             "code": self.progress.code,
             "precision": self.progress.precision,
             "runaway_q_step": self.progress.runaway_q_step,
@@ -1498,7 +1648,7 @@ class Run:
 
     def print_result(self, result: dict[str, Any]) -> None:
         if (final := result["final_return"]) is not None:
-            print(f"Final {self.describe(final)}, the mean of the last evaluations (at most 10)")
+            print(f"Final {self.describe(final)}, the mean of its last evaluations")
             print(f"Data's {self.describe(result['dataset_return'])}")
         print(f"Policy: {self.folder / 'policy.pt2'}")
         if result["runaway_q_step"]:
@@ -1510,7 +1660,9 @@ class Run:
         self.write_log(leave=0)
         self.save()
         self.bar.close()
-        returns = [x["eval_return"] for x in self.progress.log if "eval_return" in x][-10:]
+        half = self.last_step - self.config.max_timesteps / 2
+        evaluated = [x for x in self.progress.log if "eval_return" in x and x["step"] > half]
+        returns = [line["eval_return"] for line in evaluated[-10:]]
         final = float(np.mean(returns)) if returns and np.isfinite(returns).all() else None
         libraries = filter(None, map(sys.modules.get, ["torch", "numpy", "gymnasium", "mujoco"]))
         versions = {library.__name__: library.__version__ for library in libraries}

@@ -79,7 +79,7 @@ from tqdm import tqdm
 
 # Read as far as `train`. The harness after it loads the data and keeps the run folder.
 
-ALGORITHM = "cure_td3_bc"
+ALGORITHM = "cure_td3_bc"  # its name in results, which a copy should change
 SECTIONS = ["td3_bc", "cure_td3_bc"]  # of a config; a section named as this file comes last
 # Settings of CORL that have no effect here, each with its only value, or None for any.
 IGNORED = {"buffer_size": None, "expl_noise": None}
@@ -653,7 +653,7 @@ def train(config: Config) -> None:
 
 # A new method needs no edits below. In order: settings, data, evaluation, files, and `Run`.
 
-SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba"]
+SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba", "iql", "rebrac"]
 SOURCE = Path(__file__).read_bytes()
 HEADER = {"format": 2, "algorithm": ALGORITHM, "script_sha256": hashlib.sha256(SOURCE).hexdigest()}
 # Settings that cannot change a result. The data and `load_model` count by content, not by path.
@@ -778,7 +778,8 @@ def parse_config(argv: list[str]) -> Config:
     """A setting that is given takes effect or is refused. Only a flag can make a config's idle."""
     configs, flags = read_arguments(argv)
     kinds = get_type_hints(Config)
-    defaults = {key: float(x) if kinds[key] is float else x for key, x in vars(Config()).items()}
+    defaults = {key: getattr(Config, key, x) for key, x in vars(Config()).items()}  # as written
+    defaults |= {key: float(x) for key, x in defaults.items() if kinds[key] is float}
     settings: dict[str, Any] = dict(defaults)
     for key, node in (configs | flags).items():
         if key in IGNORED:
@@ -883,6 +884,8 @@ def transitions(arrays: dict[str, np.ndarray], env: Any) -> tuple[dict, np.ndarr
     next_rows = observations[np.arange(len(ends)) + ~ends]
     keep = terminals | ~ends | stored  # a row needs a next state, unless it is a terminal
     require(keep.any(), "it has no row with a next state")
+    message = "all its reward is on rows with no next state; if episodes end there, mark terminals"
+    require(rewards[keep].any() or not rewards.any(), message)
     columns = {
         "observations": observations[keep],
         "actions": arrays["actions"][keep],
@@ -948,9 +951,9 @@ def make_scalers(config: Config, data: Data) -> tuple[Scaler, Scaler]:
 
 
 def reward_unit(data: Data, always: bool = False) -> float:
-    """The mean size of the rewards that are not 0; or 1, for a size that the defaults expect."""
+    """Brings the mean size of the rewards that are not 0 within 0.1 to 100, or `always` to 1."""
     size = float(data.rewards[data.rewards != 0].double().abs().mean().nan_to_num(1))
-    return size if always or not 0.1 <= size <= 100 else 1.0
+    return size if always else size / min(max(size, 0.1), 100)
 
 
 def constant(value: float) -> Tensor:
@@ -1088,7 +1091,8 @@ def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
             record = torch.load(path, map_location="cpu", weights_only=True)
         found, writer = record["format"], record["algorithm"]
     require(found == HEADER["format"], f"{path} has format {found}; see tools/upgrade.py")
-    require(writer == algorithm, f"{path} is from {writer}, not {algorithm}")
+    is_ours = writer in (algorithm, SECTIONS[-1])  # a copy can go on from its original's run
+    require(is_ours, f"{path} is from {writer}, not {algorithm}")
     return record
 
 
@@ -1158,6 +1162,7 @@ class Run:
         self.evaluations: dict[int, Connection] = {}  # a pipe from each that is being played
         self.status, self.signal, self.written = "stopped", 0, 0
         self.env_code = env_code(self.data.task)
+        self.observation_range = [x.tolist() for x in self.data.observations.aminmax(dim=0)]
         torch.manual_seed(derive_seed(config.seed, "training"))
         parent = self.load_model(Path(config.load_model).expanduser()) if config.load_model else []
         self.identity = identify(config, self.data.sha256, *parent)
@@ -1211,7 +1216,7 @@ class Run:
             for key in earlier.keys() & {"action_low", "action_high", *SET_AT_THE_START}:
                 same = earlier[key] == getattr(self.config, key)
                 require(same, f"it was trained with {key} {json.dumps(earlier[key])}")
-            self.agent.load_state_dict(saved["agent"] | {"reward_unit": self.agent.reward_unit})
+            self.agent.load_state_dict(saved["agent"])
         # Another seed, or another kind of device, starts a new stream of random numbers.
         torch.manual_seed(derive_seed(self.config.seed, saved["progress"]["step"]))
         if saved["seed"] == self.config.seed and self.agent.device.type in saved["rng"]:
@@ -1222,7 +1227,9 @@ class Run:
         """Start from another run's weights and scalers. Returns what identifies its checkpoint."""
         path = path / "checkpoint.pt" if path.is_dir() else path
         states, actions = self.agent.state_scaler, self.agent.action_scaler
-        varying, saved = states.radius > 0, self.restore(path)
+        varying, unit = states.radius > 0, float(self.agent.reward_unit)
+        saved = self.restore(path)
+        self.agent.reward_unit.fill_(unit)
         with blame(f"{path} does not fit this data"):
             status = path.with_name("status.json")  # which has the columns, if `saved` does not
             names = (read_record(status) | saved if status.exists() else saved).get("columns")
@@ -1435,6 +1442,7 @@ class Run:
             "dataset_sha256": self.data.sha256,
             "dataset_origin": self.data.origin,
             "columns": self.data.columns,
+            "observation_range": self.observation_range,
             "code": self.progress.code,
             "precision": self.progress.precision,
             "runaway_q_step": self.progress.runaway_q_step,
@@ -1476,7 +1484,7 @@ class Run:
 
     def print_result(self, result: dict[str, Any]) -> None:
         if (final := result["final_return"]) is not None:
-            print(f"Final {self.describe(final)}, the mean of the last evaluations (at most 10)")
+            print(f"Final {self.describe(final)}, the mean of its last evaluations")
             print(f"Data's {self.describe(result['dataset_return'])}")
         print(f"Policy: {self.folder / 'policy.pt2'}")
         if result["runaway_q_step"]:
@@ -1488,7 +1496,9 @@ class Run:
         self.write_log(leave=0)
         self.save()
         self.bar.close()
-        returns = [x["eval_return"] for x in self.progress.log if "eval_return" in x][-10:]
+        half = self.last_step - self.config.max_timesteps / 2
+        evaluated = [x for x in self.progress.log if "eval_return" in x and x["step"] > half]
+        returns = [line["eval_return"] for line in evaluated[-10:]]
         final = float(np.mean(returns)) if returns and np.isfinite(returns).all() else None
         libraries = filter(None, map(sys.modules.get, ["torch", "numpy", "gymnasium", "mujoco"]))
         versions = {library.__name__: library.__version__ for library in libraries}

@@ -2,7 +2,7 @@
 
 Each rollout stays with one member of the ensemble, so a policy that reads its history can tell
 which dynamics it is in. MOPO's penalty is then relaxed by the policy's confidence, epsilon, and by
-the models' disagreement, omega.
+the models' disagreement, omega. A leash holds the policy near a clone of the data, as in MOPO.
 
     model     sum_i mean ((mean_i - (s' - s, r))^2 / variance_i + log variance_i)
     rollout   (s' - s, r) ~ N(mean_i, variance_i), with one elite i from start to end
@@ -12,19 +12,24 @@ the models' disagreement, omega.
     penalty   stored reward = r - penalty_coef (1 - epsilon omega) u,  u = max_i |sd_i(s, a)|
     target    y = r + discount (1 - terminal) (min_i Q'_i(z', s', a') - temperature log pi(a'))
     critics   sum_i mean (Q_i(z, s, a) - y)^2
-    actor     mean (temperature log pi(b|z, s) - min_i Q_i(z, s, b)),  b ~ pi(z, s)
+    actor     mean (temperature log pi(b|z, s) - min_i Q_i(z, s, b) + m d(s)),  b ~ pi(z, s)
+    clone     mean w |mu(s) - a|^2;  v is the variance that mu leaves unexplained in each action
+    leash     d(s) = sum (pi(s) - mu(s))^2 / v;  its multiplier m rises while mean d is above
+              leash^2 min(1, 3 / actions), or else falls
 
 "MOBA: Model-Based Offline Reinforcement Learning with Adaptive Contextual Penalties", on top of
 MOPO (Yu et al., 2020) and of the context of MAPLE (Chen et al., 2021).
 
     python algorithms/moba.py --config configs/halfcheetah_medium.yaml
 
-Departures from the paper: omega is capped at 1, so that lambda = 1 - epsilon omega stays in [0, 1];
-the penalty has a coefficient; updates see windows of a rollout, not all of it; and states, rewards
-and targets are clipped. The paper's formula and its prose read omega in opposite ways, and the
-setting `penalty` offers both. For data in any units, `normalize` standardises states, rewards and
-the model's targets, and keeps one noisy output from spoiling the fit. The benchmarks' configs
-switch it off. Where no bounds say where episodes end, the model learns it.
+The default has no units. `normalize` standardises states, rewards and the model's targets, counts
+u in its mean on the data, and keeps the penalty from paying for a fall. w is small in the worse
+half of the episodes. Where no bounds say where episodes end, the model learns it.
+configs/presets/paper.yaml has the paper's settings, with no leash.
+
+In both forms omega is capped at 1, so that lambda = 1 - epsilon omega stays in [0, 1]; the penalty
+has a coefficient; updates see windows of a rollout; and states, rewards and targets are clipped.
+The paper's formula and its prose read omega in opposite ways, and `penalty` offers both.
 """
 
 import ast
@@ -74,7 +79,7 @@ from tqdm import tqdm
 
 # Read as far as `train`. The harness after it loads the data and keeps the run folder.
 
-ALGORITHM = "moba"
+ALGORITHM = "moba"  # its name in results, which a copy should change
 SECTIONS = ["moba"]  # of a config; a section named as this file comes last
 IGNORED: dict[str, str | None] = {}  # settings that have no effect here
 # Settings that are already in the weights, so that `load_model` cannot change them.
@@ -100,9 +105,9 @@ class Config:
     model_seed: int = -1  # seeds the fit; -1 means `seed`
     model_hidden_dim: int = 200  # width of the model's four hidden layers
     model_layer_norm: bool = False  # LayerNorm in them, against diverging rollouts
-    model_lr: float = 1e-3  # learning rate of the fit
-    model_batch_size: int = 256  # rows for each member in a step of the fit
-    model_patience: int = 5  # passes in which no member improves, before the fit stops
+    model_lr: float = 2e-3  # learning rate at the fit's start
+    model_batch_size: int = 1024  # rows in a step of the fit
+    model_patience: int = 7  # passes of little gain that end the fit; each halves its rate
     model_max_passes: int = 100  # passes after which it stops in any case
     model_cache: str = "models"  # folder of fitted and half-fitted ensembles
     min_explained: float = 0.1  # least share of the variance that the model must explain; 0 is off
@@ -111,7 +116,9 @@ class Config:
     rollout_batch_size: int = 2000  # rollouts in an epoch
     rollout_length: int = 100  # the horizon: most steps in a rollout
     retain_epochs: int = 5  # the buffer keeps the rollouts of this many epochs
-    penalty_coef: float = 1.0  # weight of the uncertainty in the stored reward
+    penalty_coef: float = 0.25  # weight of the uncertainty in the stored reward
+    leash: float = 2.0  # distance from a clone of the data, in sds of the data's noise; 0 is none
+    poor_episode_weight: float = 0.03  # of the worse half of the episodes, in the clone's loss
 
     penalty: str = "paper"  # lambda's form: paper, coverage (1 - omega for omega) or fixed (1)
     fix_epsilon: bool = False  # ablation: 1 in the place of epsilon
@@ -127,17 +134,17 @@ class Config:
     seed: int = 0  # seeds the weights, the batches, the rollouts and the evaluation
     max_timesteps: int = 1_000_000  # number of updates
     batch_size: int = 256  # windows in an update
-    real_ratio: float = 0.05  # the share of them that comes from the data, rounded down
-    discount: float = 0.99  # weight of the next state's value
-    tau: float = 0.005  # how far the target critics move in an update
-    policy_lr: float = 3e-4  # learning rate of the actor and its GRU
+    real_ratio: float = 0.5  # the share of them that comes from the data, rounded down
+    discount: float = 0.995  # weight of the next state's value
+    tau: float = 0.025  # how far the target critics move in an update
+    policy_lr: float = 1e-3  # learning rate of the actor and its GRU
     policy_lr_decay: bool = True  # lower it to 0 along a cosine
-    qf_lr: float = 3e-4  # learning rate of the critics and their GRU
-    temperature_lr: float = 1e-4  # learning rate of the entropy's weight
+    qf_lr: float = 1e-3  # learning rate of the critics and their GRU
+    temperature_lr: float = 1e-3  # learning rate of the entropy's weight
 
     hidden_dim: int = 256  # width of the two hidden layers of the actor and the critics
     n_critics: int = 2  # size of the critic ensemble
-    critic_layer_norm: bool = False  # LayerNorm before the critics' ReLUs, against runaway Q
+    critic_layer_norm: bool = True  # LayerNorm before the critics' ReLUs, against runaway Q
 
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     precision: str = "auto"  # of the hidden products: fp32, bf16, or auto for bf16 where it is fast
@@ -165,6 +172,8 @@ class Config:
         check_range(self, 0, math.inf, "model_lr", "policy_lr", "qf_lr", "temperature_lr")
         check_range(self, 0, math.inf, "penalty_coef", "context_noise")
         check_range(self, 0, 1, "real_ratio", "discount", "tau", "min_explained")
+        check_range(self, 0, math.inf, "leash")
+        check_range(self, 1e-6, 1, "poor_episode_weight")
         check_range(self, 0, self.n_models, "n_elites")
         check_range(self, -1, 2**32 - 1, "model_seed")
         check_range(self, 1, math.inf, "gru_dim", "context_dim", "window_length")
@@ -181,7 +190,7 @@ class Config:
 
     def unused(self) -> dict[str, str]:
         """Settings that can have no effect as things stand, each with the switch that says so."""
-        unused = {}
+        unused = {} if self.leash else {"poor_episode_weight": "leash"}
         if self.penalty_context != "noisy":
             unused["context_noise"] = "penalty_context"
         context = ["penalty_context", "context_noise"]
@@ -229,7 +238,7 @@ WEIGHT_DECAY = {
     "hidden.3": 7.5e-5,
     "output": 1e-4,
 }
-MIN_PASS_ROWS = 25_000  # fewer are repeated, or the fit's patience would end before it has begun
+MIN_PASS_ROWS = 100_000  # fewer are repeated, or the fit's patience would end before it has begun
 
 
 class MLP(nn.Module):
@@ -305,12 +314,10 @@ class Dynamics(nn.Module):
         self.low = nn.Parameter(torch.full((outputs,), -10.0))
         self.errors = nn.Buffer(torch.zeros(config.n_models))
         self.passes = nn.Buffer(torch.tensor(0))
-        self.ending = (
-            MLP([*sizes[:3], 1]) if learn_terminals else None
-        )  # the log odds of a terminal
+        self.ending = MLP([*sizes[:3], 1]) if learn_terminals else None  # a terminal's log odds
 
     def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Means and log variances [models, batch, state + 1], for one batch or one a member."""
+        """Means and log variances [models, batch, state + 1]."""
         inputs = self.scaler(torch.cat([states, actions], dim=-1)).expand(self.n_models, -1, -1)
         run_each = torch.vmap(partial(functional_call, self.stack))
         mean, raw = run_each(dict(self.stack.named_parameters()), inputs).chunk(2, dim=-1)
@@ -372,8 +379,7 @@ class Fit(nn.Module):
         self.steps_per_pass = math.ceil(
             max(len(rows) - held, MIN_PASS_ROWS) / config.model_batch_size
         )
-        self.rows = rows.new_zeros(config.n_models, config.model_batch_size)  # of one step
-        self.order = rows.new_empty(self.steps_per_pass, *self.rows.shape)  # of one pass
+        self.rows = rows.new_zeros(config.model_batch_size)  # of one step
 
         self.model = copy.deepcopy(model)
         self.set_units(self.training_rows[:1_000_000])
@@ -404,17 +410,12 @@ class Fit(nn.Module):
             self.model.target_scaler.radius[-1] = reward_unit(self.data)
 
     def batches(self) -> Tensor:
-        """This pass's rows, [steps, models, batch]: each member's bootstrap sample, reshuffled."""
-        device, rows = self.rows.device, len(self.training_rows)
-        wrapped = torch.arange(self.order[:, 0].numel(), device=device) % rows
-        generator = torch.Generator(device)
-        for member in range(self.config.n_models):
-            generator.manual_seed(derive_seed(self.config.fit_seed, "sample", member))
-            sample = torch.randint(rows, (rows,), generator=generator, device=device)
-            generator.manual_seed(derive_seed(self.config.fit_seed, member, int(self.model.passes)))
-            shuffled = sample[torch.randperm(rows, generator=generator, device=device)[wrapped]]
-            self.order[:, member] = self.training_rows[shuffled].view(self.steps_per_pass, -1)
-        return self.order
+        """This pass's rows, [steps, batch]. The members share them, and differ by their start."""
+        seed = derive_seed(self.config.fit_seed, "pass", int(self.model.passes))
+        size = len(self.training_rows)
+        order = torch.randperm(size, generator=torch.Generator().manual_seed(seed))
+        wrapped = torch.arange(self.steps_per_pass * len(self.rows)) % size
+        return self.training_rows[order[wrapped]].view(self.steps_per_pass, -1)
 
     def examples(self, rows: Tensor) -> Examples:
         """s, a, the targets (s' - s, r) in the model's units, and which of those are known."""
@@ -431,7 +432,7 @@ class Fit(nn.Module):
 
     def loss(self, params: Params, examples: Examples, terminals: Tensor) -> Loss:
         """sum_i mean (error^2 / variance + log variance), a pull on its bounds, weight decay."""
-        states, actions, targets, known = examples  # [models, batch, ...]
+        states, actions, targets, known = examples
         mean, log_variance = functional_call(self.model, params, (states, actions))
         errors = (mean - targets).square() * (-log_variance).exp() + log_variance
         if self.config.normalize:  # beta-NLL, or a reward that jumps would be put down to noise
@@ -451,6 +452,7 @@ class Fit(nn.Module):
         return loss, {}
 
     def step(self, examples: Examples, terminals: Tensor) -> Metrics:
+        self.adam.lr.copy_(self.config.model_lr * 0.5**self.idle_passes)
         return self.adam.minimize(self.loss, self.model, examples, terminals)
 
     def holdout_errors(self) -> Tensor:
@@ -472,16 +474,16 @@ class Fit(nn.Module):
         return shares.clamp(min=0).where(self.varies & (variance > 0), math.nan)
 
     def end_pass(self) -> bool:
-        """Keep the members whose holdout error fell by over 1%, and say whether the fit is over."""
+        """Keep the members whose holdout error fell, and say whether the fit is over."""
         model = self.model
         errors = self.member_errors()
         require(errors.isfinite().all(), "the model's error is not finite: lower model_lr")
-        improved = errors < 0.99 * model.errors
+        self.idle_passes.add_(errors.mean() > 0.95 * model.errors.mean())
+        improved = errors < model.errors
         model.errors[improved] = errors[improved]
         for best, weights in zip(self.best.parameters(), model.stack.parameters(), strict=True):
             best[improved] = weights[improved]
         model.passes.add_(1)
-        self.idle_passes.add_(1).mul_(~improved.any())  # any improvement starts the count anew
         stalled = self.idle_passes >= self.config.model_patience
         return bool(stalled or model.passes >= self.config.model_max_passes)
 
@@ -521,6 +523,14 @@ class GRU(nn.GRUCell):
         return torch.stack(outputs, dim=1)
 
 
+class Clone(MLP):
+    """mu(s) before its tanh, and v: the variance that it leaves unexplained in each action."""
+
+    def __init__(self, sizes: list[int]) -> None:
+        super().__init__(sizes)
+        self.variance = nn.Parameter(torch.full((sizes[-1],), 0.3))  # which no gradient trains
+
+
 class Actor(nn.Module):
     """The mean and log sd of a Gaussian. An action is the tanh of a draw from it."""
 
@@ -529,12 +539,15 @@ class Actor(nn.Module):
         hidden = [config.hidden_dim] * 2
         self.context = nn.Sequential(nn.Linear(config.gru_dim, config.context_dim), nn.Tanh())
         self.mlp = MLP([config.context_dim + state_dim, *hidden, 2 * action_dim])
+        self.clone = Clone([state_dim, *hidden, action_dim]) if config.leash else None
 
     def forward(self, hidden: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         return self.gaussian(self.context(hidden), states)
 
     def gaussian(self, context: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw = self.mlp(context, states).chunk(2, dim=-1)
+        if self.clone is not None:  # the network gives an offset, in units of the clone's error
+            mean = self.clone(states).detach() + self.clone.variance.detach().sqrt() * mean
         return mean, raw.clamp(MIN_LOG_STD, MAX_LOG_STD)
 
 
@@ -637,6 +650,7 @@ class History(nn.Module):
     """
 
     MAX_ROWS = 2_000_000  # 2 GB at the default gru_dim
+    MAX_STEPS = 1000  # a longer episode is cut into pieces, which the GRUs run over side by side
 
     def __init__(self, config: Config, data: Data, grus: list[GRU]) -> None:
         super().__init__()
@@ -645,7 +659,10 @@ class History(nn.Module):
         self.interval = config.history_refresh_epochs * config.rollout_freq
         self.stride = math.ceil(len(data.rewards) / self.MAX_ROWS)
         jumps = (data.next_observations != data.observations.roll(-1, 0)).any(1)
-        self.ends = nn.Buffer(data.ends | jumps, persistent=False)  # shuffled rows have no history
+        ends = data.ends | jumps  # shuffled rows have no history
+        rows = torch.arange(len(ends), device=ends.device)
+        ages = rows - (rows * ends.roll(1)).cummax(0).values  # steps since the episode's start
+        self.ends = nn.Buffer(ends | ((ages + 1) % self.MAX_STEPS == 0), persistent=False)
         with blame("no room for the data's hidden states; lower gru_dim"):
             hidden = data.rewards.new_zeros(len(self.ends[:: self.stride]), 2, config.gru_dim)
         self.hidden = nn.Buffer(hidden, persistent=False)
@@ -724,6 +741,49 @@ def polyak(target: nn.Module, online: nn.Module, tau: Tensor) -> None:
         old.add_(tau * (new - old))
 
 
+def rewards_can_teach(data: Data) -> bool:
+    """Equal rewards do so only if they are not 0 and an episode can end."""
+    low, high = data.rewards.aminmax()
+    return bool(low < high or (high != 0 and data.terminals.any()))
+
+
+def episode_weights(data: Data, poor_weight: float) -> Tensor:
+    """w [rows]: less where the row's episode returns less than the median row's."""
+    episodes = (data.ends.cumsum(0) - data.ends.long()).cpu()
+    returns = episodes.bincount(data.rewards.double().cpu())[episodes]
+    is_poor = (returns < returns.median()) & rewards_can_teach(data)
+    return torch.where(is_poor, poor_weight, 1.0).to(data.rewards.device)
+
+
+class Leash(nn.Module):
+    """Trains the actor's clone, and steers the multiplier that keeps the actor near it."""
+
+    def __init__(self, config: Config, data: Data, clone: Clone) -> None:
+        super().__init__()
+        self.clone, self.adam = clone, Adam(clone, config.policy_lr)
+        self.weights = episode_weights(data, config.poor_episode_weight)
+        # With more actions, there are more directions in which the model can be wrong.
+        self.length = constant(config.leash * min(1, math.sqrt(3 / data.actions.shape[1])))
+        self.log_lambda = nn.Buffer(torch.tensor(0.0))
+
+    def clone_loss(self, params: Params, states: Tensor, actions: Tensor, w: Tensor) -> Loss:
+        """mean w |mu(s) - a|^2"""
+        clone = functional_call(self.clone, params, states).tanh()
+        errors = (w[:, None] * (clone - actions).square()).mean(0) / w.mean()  # [action]
+        return errors.mean(), {"errors": errors}
+
+    def distance(self, states: Tensor, mean: Tensor) -> Tensor:
+        """d(s) = sum (tanh mean - mu(s))^2 / v"""
+        return ((mean.tanh() - self.clone(states).tanh()).square() / self.clone.variance).sum(-1)
+
+    def update(self, logged: tuple[Tensor, ...], distance: Tensor) -> Metrics:
+        errors = self.adam.minimize(self.clone_loss, self.clone, *logged)["errors"]
+        self.clone.variance.add_(0.01 * (errors + 1e-6 - self.clone.variance))
+        excess = 2 * (distance / self.length).log()
+        self.log_lambda.copy_((self.log_lambda + 0.01 * excess.clamp(-1, 1)).clamp(-12, 8))
+        return {"leash_lambda": self.log_lambda.exp()}
+
+
 class Agent(nn.Module):
     """The networks, their optimisers and the update. Its state_dict is what a checkpoint keeps."""
 
@@ -734,10 +794,13 @@ class Agent(nn.Module):
         self.device = data.rewards.device
         self.config = config
         self.discount, self.tau = constant(config.discount), constant(config.tau)
-        self.penalty_coef = constant(config.penalty_coef)
+        self.penalty_coef, self.u_unit = constant(config.penalty_coef), constant(1)
         state_dim, action_dim = data.observations.shape[1], data.actions.shape[1]
 
         self.state_scaler, self.action_scaler = make_scalers(config, data)
+        if not config.normalize and hasattr(data.task, "healthy_bounds"):
+            is_open = torch.tensor(np.isinf(data.task.healthy_bounds).all(0).ravel())  # NeoRL's x
+            self.state_scaler.radius[is_open] = data.observations[:, is_open].std(0, correction=0)
         self.reward_unit = nn.Buffer(torch.tensor(reward_unit(data, always=config.normalize)))
         self.largest_bonus = action_dim * math.log(2)  # the most entropy in a Bellman target
 
@@ -753,6 +816,8 @@ class Agent(nn.Module):
         self.actor_adam = Adam(self.actor, config.policy_lr)
         self.critic_adam = Adam(self.critics, config.qf_lr)
         self.temperature_adam = Adam(self.temperature, config.temperature_lr)
+        clone = self.actor.head.clone
+        self.leash = None if clone is None else Leash(config, data, clone)
         learn_terminals = stated_bounds(config, data) is None and bool(data.terminals.any())
         self.model = Dynamics(state_dim, action_dim, config, learn_terminals)
         self.buffer = Buffer(self.batch(torch.tensor([0], device=self.device)), config)
@@ -761,14 +826,21 @@ class Agent(nn.Module):
     def policy(self) -> Policy:
         return Policy(self.state_scaler, self.actor, self.action_scaler)
 
-    def draw(self) -> tuple[Batch, Tensor]:
-        """Real and imagined entries in one batch, and two noises."""
+    def draw(self) -> tuple[Batch, Tensor, tuple[Tensor, ...]]:
+        """Real and imagined entries in one batch, two noises, and rows for the clone."""
         size, action_dim = self.config.batch_size, self.data.actions.shape[1]
         real = int(self.config.real_ratio * size)
         noise = torch.randn(2, size, self.config.window_length, action_dim, device=self.device)
         rows = self.history.draw(real)
         pairs = zip(self.batch(rows), self.buffer(self.buffer.draw(size - real)), strict=True)
-        return Batch(*map(torch.cat, pairs)), noise
+        return Batch(*map(torch.cat, pairs)), noise, self.draw_for_clone()
+
+    def draw_for_clone(self) -> tuple[Tensor, ...]:
+        if self.leash is None:
+            return ()
+        rows = torch.randint(len(self.data.rewards), (256,), device=self.device)
+        states, actions = self.data.observations[rows], self.data.actions[rows]
+        return self.state_scaler(states), self.action_scaler(actions), self.leash.weights[rows]
 
     def previous_actions(self, rows: Tensor) -> Tensor:
         return self.action_scaler(self.data.actions[rows - 1]) * ~self.history.ends[rows - 1, None]
@@ -806,7 +878,8 @@ class Agent(nn.Module):
         next_q = self.target_critics(critic_hidden[:, 1:], next_states, next_actions).amin(0)
         target = batch.rewards + discount * (1 - batch.terminals) * (next_q - temperature * log_pi)
         low, high = self.reward_range()
-        low = low - self.penalty_coef * self.model.high.exp().sum().sqrt()  # the largest u
+        largest_u = self.model.high.exp().sum().sqrt() / self.u_unit
+        low = low - self.penalty_coef * largest_u
         # An episode that has ended earns 0 from there on, so the range must hold 0.
         return target.clamp(low.clamp(max=0) / (1 - discount), high.clamp(min=0) / (1 - discount))
 
@@ -822,16 +895,22 @@ class Agent(nn.Module):
     ) -> Loss:
         """mean (temperature log pi(b|z, s) - min_i Q_i(z, s, b)); `hidden` is the critics'."""
         history = batch.hidden[:, 0], batch.states[:, :-1], batch.actions[:, :-1]
-        actions, log_pi = sample(functional_call(self.actor, params, history), noise)
+        gaussian = functional_call(self.actor, params, history)
+        actions, log_pi = sample(gaussian, noise)
         q = self.critics.head(hidden[:, :-1], batch.states[:, :-1], actions)
         loss = batch.mean(temperature * log_pi - q.amin(0))
-        return loss, {"actor_loss": loss, "entropy": -batch.mean(log_pi)}
+        metrics = {"actor_loss": loss, "entropy": -batch.mean(log_pi)}
+        if self.leash is not None:
+            distance = batch.mean(self.leash.distance(batch.states[:, :-1], gaussian[0]))
+            loss = loss + self.leash.log_lambda.exp() * distance
+            metrics["distance"] = distance.sqrt()
+        return loss, metrics
 
     def temperature_loss(self, params: Params, entropy: Tensor) -> Loss:
         """Raises the temperature while the entropy is below minus the number of actions."""
         return params["log"] * (entropy + self.data.actions.shape[1]), {}
 
-    def update(self, batch: Batch, noise: Tensor) -> Metrics:
+    def update(self, batch: Batch, noise: Tensor, logged: tuple[Tensor, ...]) -> Metrics:
         temperature = self.temperature.log.exp().clamp(max=1)
         hidden = self.critics.gru.unroll(batch.hidden[:, 1], batch.states, batch.actions)
         target = self.bellman_target(batch, hidden, noise[0], temperature)
@@ -839,6 +918,8 @@ class Agent(nn.Module):
         metrics |= self.actor_adam.minimize(
             self.actor_loss, self.actor, batch, hidden, noise[1], temperature
         )
+        if self.leash is not None:
+            metrics |= self.leash.update(logged, metrics["distance"])
         self.temperature_adam.minimize(self.temperature_loss, self.temperature, metrics["entropy"])
         polyak(self.target_critics, self.critics.head, self.tau)
         return metrics | {"temperature": temperature}
@@ -902,6 +983,7 @@ class Rollouts:
         self.agent = agent
         self.config = agent.config
         self.bounds = bounds
+        self.is_limited = self.config.normalize and bool(agent.data.terminals.any())
         n = self.config.rollout_batch_size
         self.states = bounds.new_zeros(n, bounds.shape[1])  # in the data's units
         self.alive = bounds.new_ones(n, dtype=torch.bool)
@@ -909,13 +991,23 @@ class Rollouts:
         self.hidden = bounds.new_zeros(n, 2, self.config.gru_dim)
         self.actions = bounds.new_zeros(n, agent.data.actions.shape[1])  # the previous ones
 
-        # Limits against runaway states, but for an entry that a task leaves open, as NeoRL's x.
-        low, high = agent.data.observations.aminmax(dim=0)
+        low, high = agent.data.observations.aminmax(dim=0)  # for limits against runaway states
         margin = 0.05 * (high - low)
-        is_open = bounds.isinf().all(0) & bounds.isfinite().any()
         far_below, far_above = agent.state_scaler.invert(bounds.new_tensor([[-100], [100]]))
-        self.floor = (low - margin).minimum(far_below).masked_fill(is_open, -math.inf)
-        self.ceiling = (high + margin).maximum(far_above).masked_fill(is_open, math.inf)
+        self.floor = (low - margin).minimum(far_below)
+        self.ceiling = (high + margin).maximum(far_above)
+
+    def measure_u(self) -> None:
+        """With `normalize`, the unit of u is its mean on the data."""
+        agent, data = self.agent, self.agent.data
+        if self.config.normalize:
+            rows = torch.linspace(0, len(data.rewards) - 1, 2000, dtype=torch.float64).long()
+            log_variance = agent.model(data.observations[rows], data.actions[rows])[1]
+            agent.u_unit.copy_(uncertainty(log_variance.exp()).mean())
+
+    def limit(self, penalty: Tensor, rewards: Tensor) -> Tensor:
+        """An episode that has ended earns 0, so a reward pushed below 0 would pay for a fall."""
+        return penalty.minimum(rewards.clamp(min=0)) if self.is_limited else penalty
 
     def reset(self) -> None:
         history = self.agent.history
@@ -966,10 +1058,11 @@ class Rollouts:
             gaussian = actor.gaussian((context_noise / math.sqrt(2)).erf(), states)
         elites = slice(model.n_elites)
         terms = adaptive_weight(config, gaussian[1], mean[elites], variance[elites])
-        u = uncertainty(variance)
-        penalty = agent.penalty_coef * terms["lambda"] * u
+        u = uncertainty(variance) / agent.u_unit
+        rewards = rewards.clamp(*agent.reward_range())  # after the penalty, a clip would erase it
+        penalty = self.limit(agent.penalty_coef * terms["lambda"] * u, rewards)
         valid = valid & penalty.isfinite() & terms["rho"].isfinite()
-        rewards = rewards.clamp(*agent.reward_range()) - penalty  # a later clip would erase it
+        rewards = rewards - penalty
 
         next_states = next_states.clamp(self.floor, self.ceiling)
         self.hidden.copy_(hidden.where(valid[:, None, None], self.hidden))
@@ -1107,6 +1200,7 @@ def train(config: Config) -> None:
     with Run(config, agent) as run:  # finds its folder, and resumes from a checkpoint there
         if run.progress.step == 0:  # otherwise the checkpoint has the model
             fit_model(run)
+        rollouts.measure_u()
         rollout_step = run.accelerate(rollouts.step, rollouts.draw)
         update = run.accelerate(agent.update, agent.draw)
         for step in range(run.progress.step + 1, run.last_step + 1):
@@ -1135,7 +1229,7 @@ def train(config: Config) -> None:
 
 # A new method needs no edits below. In order: settings, data, evaluation, files, and `Run`.
 
-SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba"]
+SCRIPTS = ["td3_bc", "cure_td3_bc", "cql", "cure_cql", "mopo", "moba", "iql", "rebrac"]
 SOURCE = Path(__file__).read_bytes()
 HEADER = {"format": 2, "algorithm": ALGORITHM, "script_sha256": hashlib.sha256(SOURCE).hexdigest()}
 # Settings that cannot change a result. The data and `load_model` count by content, not by path.
@@ -1260,7 +1354,8 @@ def parse_config(argv: list[str]) -> Config:
     """A setting that is given takes effect or is refused. Only a flag can make a config's idle."""
     configs, flags = read_arguments(argv)
     kinds = get_type_hints(Config)
-    defaults = {key: float(x) if kinds[key] is float else x for key, x in vars(Config()).items()}
+    defaults = {key: getattr(Config, key, x) for key, x in vars(Config()).items()}  # as written
+    defaults |= {key: float(x) for key, x in defaults.items() if kinds[key] is float}
     settings: dict[str, Any] = dict(defaults)
     for key, node in (configs | flags).items():
         if key in IGNORED:
@@ -1365,6 +1460,8 @@ def transitions(arrays: dict[str, np.ndarray], env: Any) -> tuple[dict, np.ndarr
     next_rows = observations[np.arange(len(ends)) + ~ends]
     keep = terminals | ~ends | stored  # a row needs a next state, unless it is a terminal
     require(keep.any(), "it has no row with a next state")
+    message = "all its reward is on rows with no next state; if episodes end there, mark terminals"
+    require(rewards[keep].any() or not rewards.any(), message)
     columns = {
         "observations": observations[keep],
         "actions": arrays["actions"][keep],
@@ -1430,9 +1527,9 @@ def make_scalers(config: Config, data: Data) -> tuple[Scaler, Scaler]:
 
 
 def reward_unit(data: Data, always: bool = False) -> float:
-    """The mean size of the rewards that are not 0; or 1, for a size that the defaults expect."""
+    """Brings the mean size of the rewards that are not 0 within 0.1 to 100, or `always` to 1."""
     size = float(data.rewards[data.rewards != 0].double().abs().mean().nan_to_num(1))
-    return size if always or not 0.1 <= size <= 100 else 1.0
+    return size if always else size / min(max(size, 0.1), 100)
 
 
 def constant(value: float) -> Tensor:
@@ -1570,7 +1667,8 @@ def read_record(path: Path, algorithm: str = ALGORITHM) -> dict[str, Any]:
             record = torch.load(path, map_location="cpu", weights_only=True)
         found, writer = record["format"], record["algorithm"]
     require(found == HEADER["format"], f"{path} has format {found}; see tools/upgrade.py")
-    require(writer == algorithm, f"{path} is from {writer}, not {algorithm}")
+    is_ours = writer in (algorithm, SECTIONS[-1])  # a copy can go on from its original's run
+    require(is_ours, f"{path} is from {writer}, not {algorithm}")
     return record
 
 
@@ -1640,6 +1738,7 @@ class Run:
         self.evaluations: dict[int, Connection] = {}  # a pipe from each that is being played
         self.status, self.signal, self.written = "stopped", 0, 0
         self.env_code = env_code(self.data.task)
+        self.observation_range = [x.tolist() for x in self.data.observations.aminmax(dim=0)]
         torch.manual_seed(derive_seed(config.seed, "training"))
         parent = self.load_model(Path(config.load_model).expanduser()) if config.load_model else []
         self.identity = identify(config, self.data.sha256, *parent)
@@ -1693,7 +1792,7 @@ class Run:
             for key in earlier.keys() & {"action_low", "action_high", *SET_AT_THE_START}:
                 same = earlier[key] == getattr(self.config, key)
                 require(same, f"it was trained with {key} {json.dumps(earlier[key])}")
-            self.agent.load_state_dict(saved["agent"] | {"reward_unit": self.agent.reward_unit})
+            self.agent.load_state_dict(saved["agent"])
         # Another seed, or another kind of device, starts a new stream of random numbers.
         torch.manual_seed(derive_seed(self.config.seed, saved["progress"]["step"]))
         if saved["seed"] == self.config.seed and self.agent.device.type in saved["rng"]:
@@ -1704,7 +1803,9 @@ class Run:
         """Start from another run's weights and scalers. Returns what identifies its checkpoint."""
         path = path / "checkpoint.pt" if path.is_dir() else path
         states, actions = self.agent.state_scaler, self.agent.action_scaler
-        varying, saved = states.radius > 0, self.restore(path)
+        varying, unit = states.radius > 0, float(self.agent.reward_unit)
+        saved = self.restore(path)
+        self.agent.reward_unit.fill_(unit)
         with blame(f"{path} does not fit this data"):
             status = path.with_name("status.json")  # which has the columns, if `saved` does not
             names = (read_record(status) | saved if status.exists() else saved).get("columns")
@@ -1917,6 +2018,7 @@ class Run:
             "dataset_sha256": self.data.sha256,
             "dataset_origin": self.data.origin,
             "columns": self.data.columns,
+            "observation_range": self.observation_range,
             "code": self.progress.code,
             "precision": self.progress.precision,
             "runaway_q_step": self.progress.runaway_q_step,
@@ -1958,7 +2060,7 @@ class Run:
 
     def print_result(self, result: dict[str, Any]) -> None:
         if (final := result["final_return"]) is not None:
-            print(f"Final {self.describe(final)}, the mean of the last evaluations (at most 10)")
+            print(f"Final {self.describe(final)}, the mean of its last evaluations")
             print(f"Data's {self.describe(result['dataset_return'])}")
         print(f"Policy: {self.folder / 'policy.pt2'}")
         if result["runaway_q_step"]:
@@ -1970,7 +2072,9 @@ class Run:
         self.write_log(leave=0)
         self.save()
         self.bar.close()
-        returns = [x["eval_return"] for x in self.progress.log if "eval_return" in x][-10:]
+        half = self.last_step - self.config.max_timesteps / 2
+        evaluated = [x for x in self.progress.log if "eval_return" in x and x["step"] > half]
+        returns = [line["eval_return"] for line in evaluated[-10:]]
         final = float(np.mean(returns)) if returns and np.isfinite(returns).all() else None
         libraries = filter(None, map(sys.modules.get, ["torch", "numpy", "gymnasium", "mujoco"]))
         versions = {library.__name__: library.__version__ for library in libraries}

@@ -1,11 +1,14 @@
 env: antmaze-umaze-diverse-v2
 n_episodes: 100
-normalize_reward: true
+
+td3_bc:
+  normalize_reward: true
 
 cure_td3_bc:
   discount: 0.998  # the goal can be 800 steps away
 
 cql:
+  normalize_reward: true
   eval_freq: 50_000
   normalize: false
   reward_scale: 10
@@ -17,3 +20,19 @@ cql:
   cql_target_action_gap: 0.8
   cql_max_target_backup: true
   cql_clip_diff_min: -200
+
+cure_cql:
+  discount: 0.998
+
+iql:
+  expectile: 0.9
+  beta: 10
+
+rebrac:
+  actor_bc_coef: 0.003
+  critic_bc_coef: 0.001
+  batch_size: 256
+  policy_lr: 3.0e-4
+  qf_lr: 5.0e-5
+  discount: 0.999
+  normalize_reward: true

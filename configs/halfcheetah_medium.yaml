@@ -1,9 +1,4 @@
 env: halfcheetah-medium-v2
 
-mopo:
-  normalize: false
-  penalty_coef: 0.5
-
-moba:
-  normalize: false
-  penalty_coef: 2
+rebrac:
+  actor_bc_coef: 0.001

@@ -6,10 +6,5 @@ cure_td3_bc:
 cure_cql:
   min_alpha: 0.5
 
-mopo:
-  normalize: false
-  penalty_coef: 2.5
-
-moba:
-  normalize: false
-  penalty_coef: 0.5
+rebrac:
+  critic_bc_coef: 0.1

@@ -1,9 +1,4 @@
 env: halfcheetah-medium-replay-v2
 
-mopo:
-  normalize: false
-  penalty_coef: 0.5
-
-moba:
-  normalize: false
-  penalty_coef: 0.5
+rebrac:
+  critic_bc_coef: 0.001

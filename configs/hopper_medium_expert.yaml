@@ -6,10 +6,5 @@ cure_td3_bc:
 cure_cql:
   min_alpha: 0.5
 
-mopo:
-  normalize: false
-  penalty_coef: 5
-
-moba:
-  normalize: false
-  penalty_coef: 15
+rebrac:
+  actor_bc_coef: 0.1

@@ -1,9 +1,5 @@
 env: hopper-medium-replay-v2
 
-mopo:
-  normalize: false
-  penalty_coef: 2.5
-
-moba:
-  normalize: false
-  penalty_coef: 15
+rebrac:
+  actor_bc_coef: 0.05
+  critic_bc_coef: 0.5

@@ -1,9 +1,4 @@
 env: hopper-random-v2
 
-mopo:
-  normalize: false
-  penalty_coef: 5
-
-moba:
-  normalize: false
-  penalty_coef: 10
+rebrac:
+  actor_bc_coef: 0.001

@@ -1,9 +1,1 @@
 env: neorl-halfcheetah-high-v3
-
-mopo:
-  normalize: false
-  penalty_coef: 2
-
-moba:
-  normalize: false
-  penalty_coef: 2

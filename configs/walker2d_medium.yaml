@@ -1,9 +1,5 @@
 env: walker2d-medium-v2
 
-mopo:
-  normalize: false
-  penalty_coef: 0.5
-
-moba:
-  normalize: false
-  penalty_coef: 0.5
+rebrac:
+  actor_bc_coef: 0.05
+  critic_bc_coef: 0.1

@@ -5,11 +5,3 @@ cure_td3_bc:
 
 cure_cql:
   min_alpha: 0.5
-
-mopo:
-  normalize: false
-  rollout_length: 1
-  penalty_coef: 2.5
-
-moba:
-  normalize: false

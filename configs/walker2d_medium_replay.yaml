@@ -1,10 +1,4 @@
 env: walker2d-medium-replay-v2
 
-mopo:
-  normalize: false
-  rollout_length: 1
-  penalty_coef: 2.5
-
-moba:
-  normalize: false
-  penalty_coef: 0.25
+rebrac:
+  actor_bc_coef: 0.05

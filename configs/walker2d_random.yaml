@@ -1,8 +1,4 @@
 env: walker2d-random-v2
 
-mopo:
-  normalize: false
-  rollout_length: 1
-
-moba:
-  normalize: false
+rebrac:
+  critic_bc_coef: 0

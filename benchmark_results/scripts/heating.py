@@ -24,6 +24,7 @@ from support.runs import read_run
 Controller = Callable[[np.ndarray], np.ndarray]  # from [buildings, 6] readings to [buildings, 2]
 MODES = "OCCUPIED", "PREHEAT", "SETBACK"
 DAYS = {19: 14, 16: 3, 10: 3}  # of a trial, by the room's temperature at its start
+BUILDINGS = 20  # in a trial
 
 
 def simulate(
@@ -79,8 +80,21 @@ class PID:
         return np.stack([np.clip(62 - outside, 30, 70), valve.clip(0, 100)], 1)
 
 
+class Learned:
+    def __init__(self, policy: Exported) -> None:
+        self.module, self.memory = policy.module, torch.zeros(BUILDINGS, policy.memory_size)
+
+    def __call__(self, readings: np.ndarray) -> np.ndarray:
+        states = torch.tensor(readings, dtype=torch.float32)
+        if not self.memory.numel():
+            return self.module(states).numpy()
+        actions, self.memory = self.module(states, self.memory)
+        return actions.numpy()
+
+
 def cost(policy: Controller, start: int) -> float:
-    return -float(np.mean([step[2] for step in simulate(policy, DAYS[start], 1, 20, float(start))]))
+    steps = simulate(policy, DAYS[start], 1, BUILDINGS, float(start))
+    return -float(np.mean([step[2] for step in steps]))
 
 
 def record(path: str) -> None:
@@ -93,12 +107,8 @@ def record(path: str) -> None:
 
 
 def cost_ratios(path: Path) -> list[float]:
-    policy = Exported(path.read_bytes()).module
-
-    def act(readings: np.ndarray) -> np.ndarray:
-        return policy(torch.tensor(readings, dtype=torch.float32)).numpy()
-
-    return [cost(act, start) / cost(PID(), start) for start in DAYS]
+    policy = Exported(path.read_bytes())
+    return [cost(Learned(policy), start) / cost(PID(), start) for start in DAYS]
 
 
 if __name__ == "__main__":

@@ -1,16 +1,17 @@
-# Policies of mixed quality for tools/rank.py. worked_example.py writes rebrac.py.
-scripts: [td3_bc]
-configs: [replicas/hopper_medium, replicas/walker2d_medium]
+# Policies of mixed quality for tools/rank.py. The networks are small, to keep the runs short.
 seeds: [1]
 settings:
   checkpoints_path: runs/ranking
-  max_timesteps: 30_000
-  eval_freq: 3000
+  hidden_dim: 64
+  max_timesteps: 20_000
+  eval_freq: 2000
+  tau: 0.05
+  policy_lr: 1e-3
+  qf_lr: 1e-3
 blocks:
-  - settings: {alpha: [2.5, 25]}
-  - scripts: [rebrac]
-    configs: [replicas/hopper_medium]
-    settings: {max_timesteps: 100_000, eval_freq: 2500}
-  - scripts: [rebrac]
-    configs: [replicas/walker2d_medium]
-    settings: {max_timesteps: 100_000, eval_freq: 2500, actor_bc_coef: 0.05, critic_bc_coef: 0.1}
+  - {scripts: cure_td3_bc, configs: &replicas [replicas/hopper_medium, replicas/walker2d_medium, replicas/halfcheetah_medium]}
+  - {scripts: td3_bc, configs: *replicas, settings: {alpha: [2.5, 25]}}
+  - {scripts: cure_td3_bc, settings: {env: Pendulum-v1, dataset: data/pendulum.hdf5, n_episodes: 25}}
+  - {scripts: td3_bc, settings: {env: Pendulum-v1, dataset: data/pendulum.hdf5, n_episodes: 25, alpha: [2.5, 25]}}
+  - {scripts: cure_td3_bc, settings: {dataset: data/heating.hdf5}}
+  - {scripts: td3_bc, settings: {dataset: data/heating.hdf5, alpha: [2.5, 25]}}

@@ -6,13 +6,11 @@ import pytest
 import torch
 from helpers import (
     CURE_SCRIPTS,
-    MODEL_BASED,
     ROOT,
     everything_on,
     having,
     make_agent,
     model_based,
-    model_free,
     random_arrays,
 )
 from support.upgrades.format1 import HISTORY
@@ -33,13 +31,11 @@ def without_and_with(script, task, preset):
 
 
 def test_each_config_names_its_task_and_suits_each_script(script):
-    paths = [x for x in CONFIGS if "antmaze" not in x.name or script.ALGORITHM not in MODEL_BASED]
-    tasks = [script.parse_config(["--config", str(path)]).env for path in paths]
-    assert [config_file(task) for task in tasks] == paths
+    tasks = [script.parse_config(["--config", str(path)]).env for path in CONFIGS]
+    assert [config_file(task) for task in tasks] == CONFIGS
     assert set(tasks) <= set(TASKS)
 
 
-@model_free
 def test_the_papers_preset_gives_the_published_defaults_of_the_first_release(script):
     paper = without_and_with(script, "walker2d-medium-v2", "paper")[1] | {"env": ""}
     published = HISTORY[script.ALGORITHM]["defaults"]
@@ -52,6 +48,22 @@ def test_the_default_differs_by_task_only_as_the_manual_says(script):
     configs = [vars(script.parse_config(["--config", str(path)])) for path in CONFIGS]
     differing = {key for key in configs[0] if any(x[key] != configs[0][key] for x in configs)}
     assert differing == {"env", "n_episodes", "normalize_reward", "discount", "min_alpha"}
+
+
+@model_based
+def test_the_model_based_default_is_the_same_on_every_task(script):
+    configs = [vars(script.parse_config(["--config", str(path)])) for path in CONFIGS]
+    differing = {key for key in configs[0] if any(x[key] != configs[0][key] for x in configs)}
+    assert differing == {"env", "n_episodes"}
+
+
+@pytest.mark.parametrize("script", ["cure_cql"], indirect=True)
+def test_the_papers_preset_leaves_a_tasks_own_rate_in_force(script):
+    rates = [
+        [config["policy_lr"] for config in without_and_with(script, task, "paper")]
+        for task in ("hopper-medium-v2", "door-expert-v1")
+    ]
+    assert rates == [[1e-3, 3e-5], [1e-4, 1e-4]]
 
 
 @pytest.mark.parametrize("task", ["walker2d-random-v2", "neorl-hopper-high-v3", "door-human-v1"])

@@ -13,9 +13,10 @@ from helpers import (
     everything_on,
     fix_output,
     load_layers,
-    make_agent,
     metrics,
     no_export,
+    paper,
+    paper_agent,
     params,
     random_arrays,
 )
@@ -34,7 +35,7 @@ LAGRANGE |= {"cql_max_target_backup": True, "cql_clip_diff_min": 5.2}
 def test_six_updates_match_corl(name, settings, script, options):
     recorded = np.load(RECORDINGS / f"updates/{name}.npz")
     arrays = {key: np.concatenate(recorded[f"batch/{key}"]) for key in KEYS}
-    agent = make_agent(
+    agent = paper_agent(
         script,
         arrays,
         normalize=False,
@@ -111,7 +112,7 @@ def test_log_densities_equal_torchs(script):
 )
 @both
 def test_equation_5_by_hand(script, settings, gaps):
-    agent = make_agent(script, random_arrays(), n_critics=2, **settings)
+    agent = paper_agent(script, random_arrays(), n_critics=2, **settings)
     fix_output(agent.critics.stack, [1.0, 4.0])
     batch = agent.batch(torch.arange(2))._replace(counts=torch.tensor([[2.0, 0], [1, 3]]))
     target = torch.tensor([2.0, 6])
@@ -126,11 +127,30 @@ def test_equation_5_by_hand(script, settings, gaps):
     assert float(logged["penalty"]) == pytest.approx(penalties / 2)
 
 
+@both
+def test_parts_of_the_batch_estimate_the_whole_penalty_and_its_gradient(script):
+    agent = paper_agent(script, random_arrays(), cql_batch_size=4)
+    assert [len(x) for x in agent.draw()[1]] == [16, 16, 4, 4, 4]
+    agent.bootstrap.counts.random_(3)
+    columns = torch.randn(16), torch.rand(16, 6, 2), torch.randn(16, 6), torch.rand(16)
+
+    def gradient(shift, rows):
+        target, proposals, log_density, alpha = (x.roll(shift, 0) for x in columns)
+        inputs = agent.batch(torch.arange(16).roll(shift)), target, proposals[:rows]
+        function = torch.func.grad(agent.critic_loss, has_aux=True)
+        found = function(params(agent.critics), *inputs, log_density[:rows], alpha)[0]
+        return torch.cat([x.flatten() for x in found.values()])
+
+    parts = torch.stack([gradient(shift, 4) for shift in (0, 4, 8, 12)])
+    torch.testing.assert_close(parts.mean(0), gradient(0, 16))
+    assert not torch.allclose(parts[0], parts[1], atol=1e-4)
+
+
 @pytest.mark.parametrize("lagrange", [False, True])
 def test_the_update_weights_the_penalty_by_the_disagreement_at_the_actors_draw(
     lagrange, monkeypatch
 ):
-    agent, seen = make_agent(cure_cql, random_arrays(), cql_lagrange=lagrange), []
+    agent, seen = paper_agent(cure_cql, random_arrays(), cql_lagrange=lagrange), []
     agent.critics.stack.output.weight.mul_(300)  # so that they disagree
     batch, noise = agent.draw()
     states = batch.states
@@ -152,8 +172,8 @@ def test_the_update_weights_the_penalty_by_the_disagreement_at_the_actors_draw(
 @pytest.mark.parametrize("lagrange", [False, True])
 def test_a_constant_alpha_without_the_bootstrap_is_plain_cql(lagrange):
     settings = {"n_critics": 3, "bootstrap": False, "cql_lagrange": lagrange}
-    plain = make_agent(cql, random_arrays(), cql_alpha=3, **settings)
-    cure = make_agent(cure_cql, random_arrays(), cure_constant_alpha=3, **settings)
+    plain = paper_agent(cql, random_arrays(), cql_alpha=3, **settings)
+    cure = paper_agent(cure_cql, random_arrays(), cure_constant_alpha=3, **settings)
     for draws in [plain.draw() for _ in range(3)]:
         for agent in plain, cure:
             agent.update(*draws, **everything_on(agent))
@@ -166,7 +186,7 @@ def test_a_constant_alpha_without_the_bootstrap_is_plain_cql(lagrange):
     ("term", "stability"), [("anchor", (4 - 10) ** 2), ("lagrangian", 4 * (15 - 9))]
 )
 def test_both_stability_terms_by_hand(term, stability):
-    agent = make_agent(
+    agent = paper_agent(
         cure_cql, random_arrays(), min_alpha=1, max_alpha=5, cure_stability=term, cure_quantile=0.5
     )
     fix_output(agent.coefficient.mlp, [math.log(3)])  # alpha is 4
@@ -181,7 +201,7 @@ def test_both_stability_terms_by_hand(term, stability):
 
 @both
 def test_the_backup_is_the_best_draws_value_with_that_draws_entropy(script):
-    agent = make_agent(script, random_arrays(), backup_entropy=True, discount=0.5)
+    agent = paper_agent(script, random_arrays(), backup_entropy=True, discount=0.5)
     batch, actions, log_pi = agent.batch(torch.arange(50)), torch.rand(50, 4, 2), torch.randn(50, 4)
     q = torch.stack(
         [agent.target_critics(batch.next_states, actions[:, i]).amin(0) for i in range(4)], dim=1
@@ -196,7 +216,7 @@ def test_the_backup_is_the_best_draws_value_with_that_draws_entropy(script):
 @both
 @pytest.mark.parametrize("orthogonal", [True, False])
 def test_every_critic_has_the_depth_and_start_asked_for(script, orthogonal):
-    agent = make_agent(
+    agent = paper_agent(
         script, random_arrays(), n_critics=3, q_n_hidden_layers=5, orthogonal_init=orthogonal
     )
     for critics in agent.critics.stack, agent.target_critics.stack:
@@ -208,6 +228,7 @@ def test_every_critic_has_the_depth_and_start_asked_for(script, orthogonal):
 
 @both
 def test_the_temperature_goes_on_learning_after_loading(runner):
+    runner.settings |= paper(runner.script)
     half = runner.train(cql_lagrange=True)
     continued = runner.train(cql_lagrange=True, load_model=half)
     for key in "temperature", "lagrange":
@@ -218,6 +239,7 @@ def test_the_temperature_goes_on_learning_after_loading(runner):
 
 @both
 def test_a_fixed_temperature_and_rare_target_moves(runner):
+    runner.settings |= paper(runner.script)
     folder = runner.train(
         use_automatic_entropy_tuning=False, alpha_multiplier=0.25, target_update_period=13
     )

@@ -61,7 +61,7 @@ def make_pass(fit):
 def test_it_recovers_a_linear_system_and_disagrees_away_from_the_data(script):
     settings = {
         "model_hidden_dim": 32,
-        "model_batch_size": 128,
+        "model_batch_size": 512,
         "model_lr": 3e-3,
         "model_max_passes": 3,
     }
@@ -85,14 +85,14 @@ def test_the_loss_equals_one_worked_out_member_by_member(script):
     model, layers = fit.model, [*fit.model.stack.hidden, fit.model.stack.output]
     expected = 0.01 * (model.high.sum() - model.low.sum())
     for i in range(3):
-        x = (torch.cat([states[i], actions[i]], dim=1) - model.scaler.center) / model.scaler.radius
+        x = (torch.cat([states, actions], dim=1) - model.scaler.center) / model.scaler.radius
         for layer, decay in zip(layers, [2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4], strict=True):
             output = x @ layer.weight[i].T + layer.bias[i]
             x, expected = F.silu(output), expected + decay / 2 * layer.weight[i].square().sum()
         log_variance = model.low + F.softplus(
             model.high - F.softplus(model.high - output[:, 6:]) - model.low
         )
-        expected += (2 * F.gaussian_nll_loss(output[:, :6], targets[i], log_variance.exp())).mean()
+        expected += (2 * F.gaussian_nll_loss(output[:, :6], targets, log_variance.exp())).mean()
     torch.testing.assert_close(
         fit.loss(params(model), fit.examples(rows), None)[0], expected, rtol=1e-6, atol=0
     )
@@ -106,24 +106,21 @@ def test_the_holdout_is_apart_from_every_sample(script, rows, held):
     assert not torch.isin(fit.batches(), fit.holdout).any()
 
 
-def test_each_member_keeps_its_bootstrap_sample_and_reshuffles_it(script):
-    fit = make_fit(script, random_arrays(31_000), model_batch_size=10_000)
-    first = fit.batches().transpose(0, 1).flatten(1).clone()
+def test_each_pass_has_every_row_in_a_new_order(script):
+    fit = make_fit(script, random_arrays(101_000), model_batch_size=50_000)
+    first = fit.batches().flatten()
     make_pass(fit)
-    second = fit.batches().transpose(0, 1).flatten(1)
-    assert [len(rows.unique()) / 30_000 for rows in first] == pytest.approx(
-        [1 - 1 / np.e] * 3, abs=0.02
-    )
+    second = fit.batches().flatten()
+    assert torch.equal(first.sort()[0], fit.training_rows.sort()[0])
     assert torch.equal(first.sort()[0], second.sort()[0])
     assert (first == second).float().mean() < 0.01
-    assert not torch.equal(first[0].sort()[0], first[1].sort()[0])
 
 
 def test_a_terminal_without_a_next_state_teaches_its_reward_alone(runner, arrays):
     del arrays["next_observations"]
     agent = runner.script.Agent(runner.config(), runner.load(arrays))
     fit = runner.script.Fit(agent.config, agent.data, agent.model)
-    rows = agent.data.terminals.nonzero()[:, 0].expand(3, -1)
+    rows = agent.data.terminals.nonzero()[:, 0]
     gradient = torch.func.grad(fit.loss, has_aux=True)(params(fit.model), fit.examples(rows), None)[
         0
     ]
@@ -132,6 +129,7 @@ def test_a_terminal_without_a_next_state_teaches_its_reward_alone(runner, arrays
 
 def fitted(script, arrays, **settings):
     own = {"normalize": True, "model_hidden_dim": 32, "model_max_passes": 4}
+    own["model_batch_size"] = 1024
     fit = make_fit(script, arrays, **own | settings)
     while not make_pass(fit):
         pass
@@ -164,7 +162,7 @@ def test_a_reward_that_jumps_is_learned_and_not_put_down_to_noise(script):
     arrays = linear_system(5000)
     arrays["next_observations"] = 0.9 * arrays["observations"] + 0.1 * arrays["actions"]
     arrays["rewards"] = np.float32(arrays["next_observations"].sum(1) > 1)  # at a goal
-    fit = fitted(script, arrays, model_batch_size=256, model_max_passes=12, model_lr=3e-3)
+    fit = fitted(script, arrays, model_max_passes=12, model_lr=3e-3)
     assert fit.explained()[-1] > 0.8
 
 
@@ -182,7 +180,7 @@ def test_without_bounds_the_model_learns_where_episodes_end(script):
     ("key", "named"), [("rewards", "rewards"), ("next_observations", "changes")]
 )
 def test_a_model_little_better_than_the_mean_stops_the_run(runner, arrays, capsys, key, named):
-    settings = {"min_explained": 0.1, "model_batch_size": 256, "model_lr": 0.01}
+    settings = {"min_explained": 0.1, "model_batch_size": 1024, "model_lr": 0.01}
     arrays["rewards"] = arrays["actions"].sum(1)
     write_hdf5(runner.dataset, arrays)
     assert runner.train(**settings)
@@ -210,8 +208,10 @@ def test_the_early_stop_restores_each_members_best_and_puts_the_elites_first(scr
         output.bias.copy_(torch.tensor(errors).sqrt()[:, None])
         return fit.end_pass()
 
-    passes = [[9, 4, 16], [9, 5, 16], [8.95, 7, 1], [8.92, 4, 2], [20, 3.99, 3]]
-    assert [end_pass(errors) for errors in passes] == [False, False, False, False, True]
+    passes = [[9, 4, 16], [9, 5, 15.5], [9.5, 7, 1], [20, 4.5, 3]]
+    assert [end_pass(errors) for errors in passes] == [False, False, False, True]
+    fit.step(*fit.draw())
+    assert float(fit.adam.lr) == pytest.approx(fit.config.model_lr / 4)
     model = fit.result()
     assert model.errors.tolist() == pytest.approx([1, 4, 9], rel=1e-4)
     assert model.stack.output.bias[:, 0].tolist() == [1, 2, 3]
@@ -272,15 +272,15 @@ def test_an_entry_follows_the_values_of_the_settings_and_the_code_of_the_fit(run
         return runner.script.cache_entry(runner.config(**settings), "data", "fp32", False)
 
     first, faster = entry(), entry(model_lr=0.01)
-    runner.edit(("model_lr: float = 1e-3", "model_lr: float = 1e-2"))
-    assert (entry(), entry(model_lr=0.001)) == (faster, first)
-    runner.edit(("# of one pass", ""), ("clamp(max=1)\n        target", "abs()\n        target"))
+    runner.edit(("model_lr: float = 2e-3", "model_lr: float = 1e-2"))
+    assert (entry(), entry(model_lr=0.002)) == (faster, first)
+    runner.edit(("# of one step", ""), ("clamp(max=1)\n        target", "abs()\n        target"))
     runner.edit(("z = mean + log_std.exp() * noise", "z = mean"), ("[:4])", "[:3])"))
     runner.edit(('sys.exit(f"error: {message}")', "sys.exit(message)"))
     assert entry() == faster
     seen = {faster}
     for edit in (
-        ("0.99 * model.errors", "0.9 * model.errors"),
+        ("0.95 * model.errors", "0.9 * model.errors"),
         ("2.5e-5", "0"),
         ("0.9 * mean", "mean"),
     ):

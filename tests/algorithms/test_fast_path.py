@@ -38,7 +38,8 @@ def extras(script):
     settings |= having(script, model_layer_norm=True, penalty_context="noisy")
     settings |= having(script, healthy_low=[], healthy_high=[])  # so that the model learns the ends
     if script.ALGORITHM.endswith("cql"):
-        settings |= {"cql_lagrange": True, "cql_max_target_backup": True, "backup_entropy": True}
+        settings |= {"cql_lagrange": True, "cql_max_target_backup": True}
+        settings |= {"backup_entropy": True} if script.ALGORITHM == "cql" else {}
     return settings
 
 

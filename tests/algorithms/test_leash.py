@@ -1,7 +1,8 @@
-"""CURE-TD3+BC's default: the clone, the leash, the episodes' weights and the longer targets."""
+"""The leashed defaults: the clone, the leash, the episodes' weights and the longer targets."""
 
 import math
 
+import cure_cql
 import cure_td3_bc
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from helpers import (
     fix_output,
     make_agent,
     metrics,
+    model_based,
     no_export,
     params,
     random_arrays,
@@ -115,3 +117,44 @@ def test_equal_rewards_give_the_clone_unless_staying_alive_pays(
     assert ("the policy is the clone" in capsys.readouterr().err) == is_clone
     assert (metrics(folder)[-1]["distance"] == 0) == is_clone
     assert checkpoint(folder)["agent"]["mean_actor.offset.output.weight"].any() != is_clone
+
+
+def test_cure_cql_has_a_light_penalty_that_follows_u(monkeypatch):
+    agent, seen = make_agent(cure_cql, random_arrays(), max_alpha=12), []
+    batch, noise = agent.draw()
+    u = agent.critics(batch.states, agent.actor(batch.states)[0].tanh()).std(0)
+    loss = agent.critic_loss
+    monkeypatch.setattr(agent, "critic_loss", lambda *x: seen.append(x[-1]) or loss(*x))
+    agent.update(batch, noise, move_targets=True)
+    torch.testing.assert_close(seen[0], (0.1 * u / u.mean()).clamp(0.001, 0.12))
+    assert seen[0].max() == pytest.approx(0.12) != seen[0].min()
+
+
+def test_cure_cqls_policy_ends_at_its_leash():
+    noise = np.random.default_rng(0).normal(0, 0.1, (2000, 3)).astype(np.float32)
+    agent = make_agent(cure_cql, random_arrays(2000) | {"actions": noise}, leash=0.5)
+    agent.critics.forward = lambda states, actions: actions.sum(1) + torch.arange(5.0)[:, None]
+    for _ in range(1500):
+        agent.update_on_leash(agent.batch(torch.randint(2000, (128,))))
+    actions, clone = agent.actor(agent.state_scaler(agent.data.observations), True)
+    shift = actions.tanh() - clone.tanh()
+    assert shift.mean(0).tolist() == pytest.approx([0.05 / math.sqrt(3)] * 3, rel=0.2)
+
+
+@model_based
+@pytest.mark.slow
+def test_a_model_based_policy_ends_at_its_leash_about_the_better_episodes(script):
+    """The critics are made to want the action as high as it goes."""
+    is_good = np.arange(2000) // 20 % 5 < 3
+    actions = np.random.default_rng(0).normal(np.where(is_good, -0.5, 0.5), 0.1)[:, None]
+    arrays = {"actions": np.float32(actions), "rewards": np.float32(is_good)}
+    arrays |= {"terminals": np.zeros(2000, bool), "timeouts": np.arange(2000) % 20 == 19}
+    settings = {"leash": 1, "poor_episode_weight": 1e-4, "batch_size": 64, "normalize": True}
+    agent = make_agent(script, random_arrays(2000) | arrays, **settings)
+    critics = getattr(agent.critics, "head", agent.critics)
+    critics.forward = lambda *inputs: 10 * inputs[-1].sum(-1)[None]
+    for _ in range(2000):
+        agent.update(*agent.draw())
+    memory = [torch.zeros(2000, size) for size in [agent.policy().memory_size] if size]
+    found = agent.policy()(agent.data.observations, *memory)
+    assert float((found[0] if memory else found).mean()) == pytest.approx(-0.4, abs=0.04)

@@ -11,7 +11,7 @@ import torch
 from helpers import (
     fixed_model,
     flags,
-    make_agent,
+    paper_agent,
     params,
     random_arrays,
     result,
@@ -25,7 +25,7 @@ from torch.func import grad
 
 @pytest.fixture
 def agent():
-    agent = make_agent(moba, sequences(), window_length=4, normalize=True)
+    agent = paper_agent(moba, sequences(), window_length=4, normalize=True)
     agent.history.refresh_if_due(agent, 1)
     return agent
 
@@ -56,7 +56,7 @@ def test_a_rows_hidden_states_come_from_its_own_episode_alone(agent):
 
 def test_large_data_keeps_the_hidden_states_of_evenly_spaced_rows(agent, monkeypatch):
     monkeypatch.setattr(moba.History, "MAX_ROWS", 70)
-    thin = make_agent(moba, sequences(), window_length=4, normalize=True)
+    thin = paper_agent(moba, sequences(), window_length=4, normalize=True)
     thin.history.refresh_if_due(thin, 1)
     rows = thin.history.draw(2000).unique()
     assert (len(thin.history.hidden), rows.tolist()) == (67, list(range(0, 200, 3)))
@@ -79,7 +79,7 @@ def test_no_window_crosses_an_episodes_end(agent):
 
 def test_shuffled_rows_have_no_history(tmp_path, capsys):
     arrays = random_arrays() | {"terminals": np.zeros(200, bool), "timeouts": np.zeros(200, bool)}
-    agent = make_agent(moba, arrays)
+    agent = paper_agent(moba, arrays)
     agent.history.refresh_if_due(agent, 1)
     assert not agent.history.hidden.any()
     assert agent.batch(torch.arange(200)).valid.sum(1).unique().tolist() == [1]
@@ -100,7 +100,7 @@ def test_hidden_states_are_refreshed_on_time(agent):
 
 
 def test_a_rollout_carries_on_from_its_start_rows_history():
-    agent = make_agent(moba, sequences(), rollout_length=6, rollout_batch_size=20)
+    agent = paper_agent(moba, sequences(), rollout_length=6, rollout_batch_size=20)
     agent.history.refresh_if_due(agent, 1)
     fixed_model(agent, means=[1, 2, 3])
     # 3 windows each.
@@ -242,3 +242,14 @@ def test_memory_pays_where_only_history_tells_the_dynamics(tmp_path, monkeypatch
     }
     print(returns)
     assert returns["memory"] > max(returns["cleared"], returns["data"]) / 2  # returns are negative
+
+
+def test_one_long_episode_takes_no_more_steps_of_the_grus_than_short_ones(monkeypatch):
+    arrays = random_arrays(5500) | {"terminals": np.arange(5500) == 9}
+    arrays["next_observations"] = np.roll(arrays["observations"], -1, 0)
+    arrays["timeouts"] = np.arange(5500) == 5499
+    agent, rows, advance = paper_agent(moba, arrays), [], moba.advance
+    monkeypatch.setattr(moba, "advance", lambda *x: rows.append(len(x[1])) or advance(*x))
+    agent.history.refresh_if_due(agent, 1)
+    assert (len(rows), sum(rows)) == (1000, 5500)
+    assert (~agent.history.hidden.flatten(1).any(1)).nonzero()[:3, 0].tolist() == [0, 10, 1010]

@@ -1,12 +1,13 @@
 """MOBA's adaptive penalty, its ablations, and the guards on its long rollouts."""
 
 import math
+from types import SimpleNamespace
 
 import moba
 import numpy as np
 import pytest
 import torch
-from helpers import fix_output, fixed_model, make_agent, roll_out, sequences
+from helpers import fix_output, fixed_model, paper_agent, roll_out, sequences, tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -46,7 +47,7 @@ def test_omega_is_rho_up_to_1():
 )
 def test_lambda_and_the_stored_reward(settings, weight):
     assert terms(**settings)["lambda"] == pytest.approx(weight)
-    agent = make_agent(moba, sequences(), n_elites=2, penalty_coef=3, rollout_length=1, **settings)
+    agent = paper_agent(moba, sequences(), n_elites=2, penalty_coef=3, rollout_length=1, **settings)
     agent.data_reward_range = torch.tensor([-99.0, 99])
     # The third is no elite, so rho leaves it out.
     fixed_model(agent, means=[0.5, -0.5, 40], variances=[1, 1, 1])
@@ -76,7 +77,7 @@ def test_lambda_stays_between_0_and_1(log_std, outputs, penalty, fix_epsilon, fi
 def test_the_penaltys_context_changes_epsilon_and_no_action():
     seen = {}
     for context in "learned", "noisy", "random":
-        agent = make_agent(
+        agent = paper_agent(
             moba, sequences(), penalty_context=context, rollout_batch_size=2000, rollout_length=1
         )
         inputs = []
@@ -99,7 +100,7 @@ def test_the_penaltys_context_changes_epsilon_and_no_action():
 def test_metrics_by_step_average_the_rollouts_that_got_there():
     data = sequences()
     data["observations"] /= 100
-    agent = make_agent(moba, data, n_elites=2, rollout_length=9, rollout_batch_size=30)
+    agent = paper_agent(moba, data, n_elites=2, rollout_length=9, rollout_batch_size=30)
     fixed_model(agent, means=[1, 3, 0])
     fix_output(agent.actor.head.mlp, [0.0] * 4)
     metrics = roll_out(moba, agent, high=3.5)[1]
@@ -110,7 +111,7 @@ def test_metrics_by_step_average_the_rollouts_that_got_there():
 def test_states_are_clipped_after_the_test_for_a_fall():
     data = sequences()
     data["observations"][:2, 1] = 0, 1000
-    agent = make_agent(moba, data, rollout_length=1, penalty="fixed", penalty_coef=2)
+    agent = paper_agent(moba, data, rollout_length=1, penalty="fixed", penalty_coef=2)
     fixed_model(agent, means=[5000] * 3, variances=[400] * 3)
     batch, _ = roll_out(moba, agent, high=2000)
     assert batch.terminals[:, 0].all()
@@ -120,24 +121,34 @@ def test_states_are_clipped_after_the_test_for_a_fall():
 @pytest.mark.parametrize(("promise", "clipped"), [(5000, 3), (2.5, 2.5), (-5000, 0)])
 def test_a_reward_is_clipped_before_its_penalty(promise, clipped):
     data = sequences() | {"rewards": np.linspace(1, 2, 200, dtype=np.float32)}
-    agent = make_agent(moba, data, rollout_length=1, penalty="fixed", penalty_coef=2, n_elites=1)
+    agent = paper_agent(moba, data, rollout_length=1, penalty="fixed", penalty_coef=2, n_elites=1)
     fixed_model(agent, means=[promise] * 3, variances=[1e-12, 1, 1])  # so u is sqrt(6)
     rewards = roll_out(moba, agent)[1]["rollout_rewards"].item()
     assert rewards == pytest.approx(clipped - 2 * math.sqrt(6), abs=1e-4)
 
 
-def test_an_entry_that_the_bounds_leave_open_is_not_clipped():
-    """NeoRL's x position passes any range that the data has."""
-    agent = make_agent(moba, sequences(), rollout_length=1)
+def test_a_bound_on_one_entry_leaves_the_clip_on_all():
+    agent = paper_agent(moba, sequences(), rollout_length=1)
     fixed_model(agent, means=[500] * 3)
-    states = roll_out(moba, agent, high=[math.inf, 1e4, 1e4, 1e4, 1e4])[0].states[:, 1]
-    assert (states[:, 0] > 400).all() and (states[:, 1:] == 100).all()
+    assert (roll_out(moba, agent, high=[math.inf] * 4 + [1e4])[0].states[:, 1] == 100).all()
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_position_that_the_task_leaves_open_is_scaled_and_can_pass_the_data(normalize):
+    arrays = sequences()
+    arrays["observations"][:, 0] *= 100  # as NeoRL's x
+    data = paper_agent(moba, arrays).data
+    high = np.array([np.inf, 1e4, 1e4, 1e4, 1e4])
+    data.task = SimpleNamespace(healthy_bounds=(-high, high))
+    agent = moba.Agent(moba.Config(**tiny(moba) | {"normalize": normalize}), data)
+    assert float(agent.state_scaler(data.observations)[:, 0].std()) == pytest.approx(1, abs=0.01)
+    assert moba.Rollouts(agent, torch.tensor(np.float32([-high, high]))).ceiling[0] > 20_000
 
 
 @pytest.mark.parametrize(("q", "target"), [(1e6, 3 / 0.01), (-1e6, 0)])
 def test_targets_stay_within_what_the_rewards_can_add_up_to(q, target):
     data = sequences() | {"rewards": np.linspace(1, 2, 200, dtype=np.float32)}
-    agent = make_agent(moba, data, penalty_coef=0)
+    agent = paper_agent(moba, data, penalty_coef=0)
     fix_output(agent.target_critics.stack, [q, q])
     batch = agent.batch(torch.arange(200))
     found = agent.bellman_target(batch, torch.zeros(200, 3, 6), torch.zeros(200, 2, 2), 0)

@@ -15,10 +15,10 @@ from helpers import (
     fix_output,
     fixed_model,
     having,
-    make_agent,
     metrics,
     model_based,
     no_export,
+    paper_agent,
     random_arrays,
     roll_out,
 )
@@ -33,7 +33,7 @@ def at_the_origin(script, **settings):
     """An agent whose rollouts all start from 0."""
     arrays = random_arrays()
     arrays["rewards"][:2] = -50, 50  # so that MOBA clips none of the rewards below
-    agent = make_agent(script, arrays, **having(script, penalty="fixed") | settings)
+    agent = paper_agent(script, arrays, **having(script, penalty="fixed") | settings)
     agent.data.observations.zero_()
     return agent
 
@@ -55,6 +55,22 @@ def test_the_penalty_is_the_largest_norm_of_any_members_deviations(script):
     )
     assert metrics["rollout_u"].item() == pytest.approx(2 * math.sqrt(6))
     assert metrics["rollout_penalty"].item() == pytest.approx(math.sqrt(6))
+
+
+@pytest.mark.parametrize("falls", [True, False])
+def test_u_is_in_units_of_its_mean_on_the_data_and_never_pays_for_a_fall(script, falls):
+    arrays = random_arrays() | {"terminals": (np.arange(200) % 50 == 49) & falls}
+    arrays["rewards"] = np.float32([1, -1] * 100)
+    for reward, coefficient, stored in (1, 0.1, 0.8), (1, 5, -9), (-1, 5, -11):
+        settings = having(script, penalty="fixed", penalty_coef=coefficient)
+        agent = paper_agent(script, arrays, normalize=True, n_elites=1, **settings)
+        rollouts = script.Rollouts(agent, torch.tensor([[-np.inf] * 5, [np.inf] * 5]))
+        fixed_model(agent, means=[reward] * 3, variances=[1e-12, 0.01, 0.01])
+        rollouts.measure_u()
+        fixed_model(agent, means=[reward] * 3, variances=[1e-12, 0.01, 0.04])  # twice the data's u
+        batch = rollouts.generate(lambda own=rollouts: own.step(*own.draw()))[0]
+        expected = max(stored, min(reward, 0)) if falls else stored
+        assert transitions(batch)[2].tolist() == pytest.approx([expected] * 24, abs=1e-3)
 
 
 def test_a_step_is_a_draw_from_the_elites_gaussian(script):
@@ -140,7 +156,7 @@ def test_the_model_sees_the_datas_units_and_the_buffer_the_agents(runner, arrays
 
 def test_the_buffer_gives_the_newest_epochs_evenly(script):
     # 8 entries an epoch, for 2 epochs.
-    agent = make_agent(script, random_arrays(), rollout_length=1)
+    agent = paper_agent(script, random_arrays(), rollout_length=1)
     for epoch in 1, 2, 3:
         batch = agent.batch(torch.arange(8))
         agent.buffer.add(batch._replace(rewards=torch.full_like(batch.rewards, epoch)))
@@ -149,8 +165,8 @@ def test_the_buffer_gives_the_newest_epochs_evenly(script):
     assert drawn.mean().item() == pytest.approx(2.5, abs=0.03)
 
 
-def test_a_default_batch_has_12_real_entries_and_244_from_the_model(script):
-    agent = make_agent(script, random_arrays(), batch_size=256, real_ratio=script.Config.real_ratio)
+def test_the_papers_batch_has_12_real_entries_and_244_from_the_model(script):
+    agent = paper_agent(script, random_arrays(), batch_size=256, real_ratio=0.05)
     agent.data.rewards.fill_(99)  # after the buffer was filled
     rewards = agent.draw()[0].rewards.view(256, -1)[:, 0]
     assert int((rewards == 99).sum()) == 12
@@ -162,7 +178,7 @@ def test_the_configs_bounds_win_over_the_tasks(script):
         for key in ("observations", "actions", "next_observations")
     }
     arrays["observations"][:, 0] = 1.25
-    data = make_agent(script, random_arrays(9) | arrays).data
+    data = paper_agent(script, random_arrays(9) | arrays).data
     data.task = gym.make("hopper-medium-v2").unwrapped
     low, high = script.healthy_bounds(script.Config(), data)
     assert [low[0], low[1], high[1]] == pytest.approx([0.7, -0.2, 0.2])
@@ -219,7 +235,7 @@ def test_the_overall_rate_counts_the_rollouts(runner, monkeypatch):
 def test_no_tensor_piles_up_over_a_rollouts_steps(script):
     """Each would pin the heap between the model's large activations, so that memory grew with every
     step."""
-    agent, living = make_agent(script, random_arrays(), rollout_length=7), []
+    agent, living = paper_agent(script, random_arrays(), rollout_length=7), []
     rollouts = script.Rollouts(agent, torch.tensor([[-np.inf] * 5, [np.inf] * 5]))
 
     def step():

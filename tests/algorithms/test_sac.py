@@ -6,7 +6,7 @@ import moba
 import mopo
 import pytest
 import torch
-from helpers import make_agent, random_arrays, sequences
+from helpers import paper_agent, random_arrays, sequences
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 
@@ -124,14 +124,14 @@ class PlainRecurrent(Plain):
 @pytest.mark.parametrize("log_temperature", [-1, 0.5])
 def test_five_updates(script, reference, log_temperature):
     arrays = sequences() if script is moba else random_arrays()
-    agent = make_agent(script, arrays, policy_lr=1e-2, qf_lr=2e-2, temperature_lr=3e-2)
+    agent = paper_agent(script, arrays, policy_lr=1e-2, qf_lr=2e-2, temperature_lr=3e-2)
     agent.temperature.log.fill_(log_temperature)
     if script is moba:
         agent.history.refresh_if_due(agent, 1)
     plain = reference(agent)
     for _ in range(5):
-        batch, noise = agent.draw()
-        expected, logged = plain.update(batch, noise), agent.update(batch, noise)
+        batch, noise, _ = agent.draw()
+        expected, logged = plain.update(batch, noise), agent.update(batch, noise, ())
         torch.testing.assert_close(
             {key: logged[key] for key in expected}, expected, rtol=1e-4, atol=1e-4
         )

@@ -9,6 +9,7 @@ from helpers import (
     metrics,
     model_based,
     model_free,
+    paper,
     quick_for_one,
     result,
     write_hdf5,
@@ -39,7 +40,7 @@ def test_the_penalty_and_the_policy_are_the_same_in_any_units(runner, arrays):
         found = act(folder / "policy.pt2", torch.tensor(changed["observations"][:9]).float())
         return found, [metrics(folder)[-1][key] for key in ("rollout_penalty", "q_mean")]
 
-    plain, far = train(1, 0, 1), train([5000, 1, 1e-4], [101_325, 0, 0], 40)
+    plain, far = train(1, 0, 1), train([5000, 1, 0.2], [101_325, 0, 0], 40)
     torch.testing.assert_close(far, plain, atol=0.02, rtol=0.02)
 
 
@@ -58,24 +59,29 @@ def test_a_constant_column_has_no_effect_and_is_named(runner, arrays, capsys, no
     assert "observations [1] never vary" in capsys.readouterr().err
 
 
-@quick_for_one
-def test_rewards_in_far_units_train_as_rewards_of_size_1(runner, arrays):
-    rewards = arrays["rewards"] / np.abs(arrays["rewards"]).mean()
-    plain, small, large = (
-        actions(runner, arrays | {"rewards": rewards * unit}, arrays["observations"][:9])
-        for unit in (1, 1e-4, 3000)
+@pytest.mark.parametrize("script", ["cure_td3_bc", "cure_cql", "mopo", "moba"], indirect=True)
+def test_the_defaults_are_the_same_in_any_unit_of_reward(runner, arrays):
+    plain, *others = (
+        actions(runner, arrays | {"rewards": arrays["rewards"] * unit}, arrays["observations"][:9])
+        for unit in (1, 2**-13, 16, 4096)
     )
-    torch.testing.assert_close(small, plain, atol=2e-3, rtol=0)
-    torch.testing.assert_close(large, plain, atol=2e-3, rtol=0)
+    torch.testing.assert_close(others, [plain] * 3, atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize("script", ["td3_bc", "cql", "cure_cql", "mopo", "moba"], indirect=True)
-@pytest.mark.parametrize(
-    "rewards", [[0] * 999 + [1], [0.5, -0.5], [60], [0]], ids=["maze", "random", "hammer", "none"]
-)
-def test_the_benchmarks_rewards_keep_their_scale(runner, arrays, rewards):
+def trained_size(runner, arrays, rewards):
     data = runner.load(arrays | {"rewards": np.resize(rewards[::-1], len(arrays["rewards"]))})
-    assert runner.script.Agent(runner.config(normalize=False), data).reward_unit == 1
+    agent = runner.script.Agent(runner.config(**paper(runner.script)), data)
+    return max(rewards) / float(agent.reward_unit)
+
+
+def test_the_published_settings_have_no_cliff_in_the_rewards_size(runner, arrays):
+    sizes = [trained_size(runner, arrays, [x]) for x in (1e-6, 0.099, 0.101, 99, 101, 1e6)]
+    assert sizes == pytest.approx([0.1, 0.1, 0.101, 99, 100, 100])
+
+
+@pytest.mark.parametrize("rewards", [[0] * 999 + [1], [0.5, -0.5], [60], [0]])
+def test_the_benchmarks_rewards_keep_their_scale(runner, arrays, rewards):
+    assert trained_size(runner, arrays, rewards) == max(rewards)
 
 
 @pytest.mark.parametrize("script", ["cql"], indirect=True)

@@ -26,6 +26,7 @@ def configs(grid, text, *overrides):
         "cure_ablations": (4 + 1 + 4 + 3 + 2 + 1 + 3 + 3 + 2 + 10) * 4,
         "moba_table1": 2 * 6 * 4,
         "moba_table2": 2 * 9 * 4,
+        "moba_other_tasks": 2 * 6 * 4,
         "moba_ablations": (4 + 2 + 2 + 3 + 2) * 4,
         "demo": 3 * 2 * 2,
         "study/default": 7 * (3 * 3 + 1) + 3 * 2,
@@ -36,7 +37,7 @@ def test_the_shipped_grids(name, runs):
 
 
 def test_the_papers_grids_use_the_papers_settings():
-    for name in "cure_table1", "cure_ablations":
+    for name in "cure_table1", "cure_ablations", "moba_table1", "moba_table2", "moba_ablations":
         jobs = read_jobs(ROOT / f"grids/{name}.yaml", [], ["python"])
         assert not any(
             getattr(job.config, "leash", 0) or job.config.critic_layer_norm for job in jobs
@@ -90,7 +91,7 @@ settings:
         0.2,
     )
     assert (config.healthy_low, config.healthy_high) == ([-float("inf"), 0], [1, 2])
-    assert (config.penalty_coef, config.n_models) == (15, 7)
+    assert (config.env, config.n_models) == ("hopper-medium-v2", 7)
 
 
 def test_env_kwargs_are_one_value_and_a_list_of_them_multiplies(grid):

@@ -16,13 +16,13 @@ def test_it_needs_no_data_and_answers_in_the_rewards_units(runner, arrays):
         return open_run(folder)
 
     states = arrays["observations"][:5]
-    small, large = opened(1e-3), opened(1e4)
+    small, large = opened(1e3), opened(1e6)
     assert (small.status, small.settings["seed"], small.step) == ("finished", 0, 4)
     assert small.log == metrics(small.run.folder)
     first = act(small.run.folder / "policy.pt2", torch.tensor(states[:1]))
     np.testing.assert_allclose(small.act(states)[:1], first, atol=1e-6)
-    np.testing.assert_allclose(large.q(states), 1e7 * small.q(states), rtol=0.02)
-    np.testing.assert_allclose(large.u(states), 1e7 * small.u(states), rtol=0.02)
+    np.testing.assert_allclose(large.q(states), 1e3 * small.q(states), rtol=0.02)
+    np.testing.assert_allclose(large.u(states), 1e3 * small.u(states), rtol=0.02)
     np.testing.assert_array_equal(small.q(states), small.q(states, small.act(states)))
 
 

@@ -27,6 +27,7 @@ import yaml
 from helpers import (
     MODEL_BASED,
     ROOT,
+    SCRIPTS,
     act,
     checkpoint,
     contents,
@@ -34,6 +35,7 @@ from helpers import (
     metrics,
     model_based,
     no_export,
+    paper,
     result,
     write_hdf5,
 )
@@ -52,7 +54,8 @@ def unpack(runner, tmp_path, monkeypatch):
     shutil.copy(STORED / "toy.hdf5", runner.dataset)
     runner.settings["hidden_dim"] = 4
     if runner.script.ALGORITHM in MODEL_BASED:
-        runner.settings |= {"normalize": False, "model_batch_size": 256}
+        sized = {"real_ratio", "rollout_batch_size", "rollout_length"}
+        runner.settings |= {k: x for k, x in paper(runner.script).items() if k not in sized}
 
     def unpack(*names, version="format1"):
         for name in names:
@@ -77,10 +80,10 @@ def test_the_script_names_the_tool_and_then_resumes_from_the_same_weights(runner
     def note_the_weights(agent):
         loaded.update({key: tensor.clone() for key, tensor in agent.state_dict().items()})
 
-    # The defaults of CURE-TD3+BC have changed since, and its preset has the old ones.
-    paper = {"config": ROOT / "configs/presets/paper.yaml"} if "cure_td3" in folder.name else {}
+    # The defaults have changed since, and the paper's preset has the old ones.
+    preset = ROOT / "configs/presets/paper.yaml"
     with before_update(runner, 5, note_the_weights):
-        assert runner.train(existing="resume", **paper) is None
+        assert runner.train(existing="resume", config=preset) is None
     old["agent"].pop("buffer.step", None)
     assert loaded.pop("reward_unit") == 1
     assert not loaded.pop("model.target_scaler.center", torch.zeros(1)).any()
@@ -91,7 +94,7 @@ def test_the_script_names_the_tool_and_then_resumes_from_the_same_weights(runner
 
 
 @no_export
-@pytest.mark.parametrize("script", ["td3_bc", "cql", "mopo"], indirect=True)
+@pytest.mark.parametrize("script", ["td3_bc"], indirect=True)
 def test_the_same_command_resumes_a_run_of_todays_format(runner, unpack):
     """Another list of settings would change a run's identity."""
     folder = unpack(runner.script.ALGORITHM, version="format2")
@@ -99,7 +102,7 @@ def test_the_same_command_resumes_a_run_of_todays_format(runner, unpack):
     assert [row["step"] for row in metrics(folder) if "eval_return" in row] == [4, 8, 12]
 
 
-@pytest.mark.parametrize("script", ["cure_td3_bc", "cure_cql", "moba"], indirect=True)
+@pytest.mark.parametrize("script", sorted(set(SCRIPTS) - {"td3_bc"}), indirect=True)
 def test_a_run_whose_settings_are_gone_is_never_started_again(runner, unpack):
     folder = unpack(runner.script.ALGORITHM, version="format2")
     assert f"{folder} is unfinished" in runner.refuse(existing="resume")

@@ -182,7 +182,7 @@ class OpenRun:
         agent = self.agent
         raw_states, raw_actions = self.inputs(observations, actions)
         states, scaled = agent.state_scaler(raw_states), agent.action_scaler(raw_actions)
-        if self.run.result["algorithm"] == "moba":
+        if self.policy.memory_size:
             previous = torch.cat([0 * scaled[:1], scaled[:-1]])
             hidden = torch.zeros(1, self.config.gru_dim)
             return agent.critics(hidden, states[None], previous[None], scaled[None])[:, 0]
@@ -207,7 +207,7 @@ class OpenRun:
         return (self.critic_values(observations, actions).mean(0).numpy() - offset) / scale
 
     def u(self, observations: ArrayLike, actions: ArrayLike | None = None) -> np.ndarray:
-        """The critics' standard deviation; for MOPO and MOBA, what `penalty_coef` multiplies."""
+        """The critics' standard deviation; for MOPO and MOBA, the model's uncertainty."""
         if hasattr(self.agent, "model"):
             log_variance = self.agent.model(*self.inputs(observations, actions))[1]
             u = self.script.uncertainty(log_variance.exp())

@@ -40,6 +40,8 @@ def penalty_terms(
     for context in CONTEXTS:
         agent.config = replace(agent.config, penalty_context=context, rollout_batch_size=count)
         rollouts = script.Rollouts(agent, bounds)
+        if hasattr(rollouts, "measure_u"):  # the copy of an earlier script lacks it
+            rollouts.measure_u()
         torch.manual_seed(seed)
         windows, metrics[context] = rollouts.generate(lambda own=rollouts: own.step(*own.draw()))
 

@@ -24,6 +24,7 @@ cure_td3_bc:
       n_episodes: 10}
 
 cql:
+  newer_settings: {cql_batch_size: 0}
   script_sha256: 50293e1ea6ee7d5f04b542df884486e295564e3d97a8d8fb13548b1318b18e58
   defaults:
     {env: '', env_package: offline_tasks, normalize: true, normalize_reward: false,
@@ -38,6 +39,7 @@ cql:
       n_episodes: 10}
 
 cure_cql:
+  newer_settings: {cql_batch_size: 0, leash: 0.0}
   script_sha256: dca8975e42659ab7b321a74ebfc6735f42a71506d4ef1d65988c03d3babf3ac5
   defaults:
     {env: '', env_package: offline_tasks, normalize: true, normalize_reward: false,
@@ -55,6 +57,7 @@ cure_cql:
       n_episodes: 10}
 
 mopo:
+  newer_settings: {leash: 0.0}
   script_sha256: ee1c8a478d818ded2862e8cc0f9146383473284a3399e2c6987471bda12dc0ab
   defaults:
     {env: '', env_package: offline_tasks, normalize: false, healthy_low: [], healthy_high: [],
@@ -67,6 +70,7 @@ mopo:
       precision: auto, eval_freq: 5000, n_episodes: 10}
 
 moba:
+  newer_settings: {leash: 0.0}
   script_sha256: 90e519fdd442d0163a19cca6545f099656271692572da6be7bb32cef278b3ec9
   defaults:
     {env: '', env_package: offline_tasks, normalize: false, healthy_low: [], healthy_high: [],
