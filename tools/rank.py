@@ -1,4 +1,4 @@
-"""Rank the kept policies of some runs with no simulator, by fitted Q evaluation on logged data.
+"""Say which kept policy of some runs to deploy, if any, from logged data and with no simulator.
 
     python tools/rank.py runs/ --dataset plant.hdf5 --output ranking.csv
 
@@ -10,6 +10,8 @@ A policy is a program: rank only runs that you trust.
 
 import argparse
 import csv
+import io
+import shlex
 import sys
 from contextlib import suppress
 from dataclasses import astuple, dataclass, fields, replace
@@ -20,17 +22,25 @@ from typing import Any
 import h5py
 import torch
 from support import ranking
-from support.common import blame, inert, new_file, new_parser, positive, run_command, user_path
+from support.behaviour import MOST_UNUSUAL, Behaviour
+from support.common import (
+    blame,
+    inert,
+    new_file,
+    new_parser,
+    positive,
+    refuse_to_replace,
+    run_command,
+    user_path,
+)
 from support.opened import shipped_script
 from support.policies import Exported
 from support.runs import Run, kept_policies, read_runs
 from torch import Tensor
 from tqdm import tqdm
 
-THE_DATA = "the data's own policy"
+THE_DATA = "the data's own policy", None  # as a run and a step
 MOST_ROWS = 200_000  # of the data; fewer where the policies' actions would take over 2 GB
-UNUSUAL = 3.0  # standard deviations of the data's actions in that state
-MOST_UNUSUAL = 0.05  # share of the states, beyond which an estimate is not trusted
 
 
 @dataclass
@@ -42,6 +52,7 @@ class Row:
     distance: float  # root mean square from the data's actions, where their range is 1
     unusual: float  # the share of states in which its action is unlike the data's
     trusted: bool
+    gain: float  # over the data's own policy, by the critic that expects least
 
 
 def load_data(args: argparse.Namespace) -> Any:
@@ -88,30 +99,54 @@ def rank(data: Any, paths: dict[tuple[Path, int], Path], discount: float, steps:
     most_rows = min(MOST_ROWS, 500_000_000 // (len(paths) * data.actions.shape[1]))
     sample = ranking.draw_sample(data, most_rows)
     found = gather_actions(paths, sample)
-    behaviour = ranking.fit_behaviour(sample, min(steps, 2000))
-    mean, sd = behaviour(sample.next_states)  # for the rows whose next action was not logged
+    behaviour = Behaviour(sample, min(steps, 2000))
+    states, taken = sample.states[sample.probes], sample.actions[sample.probes]
+    unusual = {key: behaviour.unusual(states, own) for key, (own, _) in found.items()}
     logged = sample.scale_actions(data.actions.roll(-1, 0)[sample.rows])
-    drawn = (mean + sd * torch.randn_like(sd)).clamp(-1, 1)
-    taken = sample.actions[sample.probes]
-    found[THE_DATA, None] = (
-        taken,
-        logged.where(ranking.is_followed(data)[sample.rows, None], drawn).half(),
-    )
+    is_logged = ranking.is_followed(data)[sample.rows, None]
+    found[THE_DATA] = taken, logged.where(is_logged, behaviour.draw(sample.next_states)).half()
 
-    actions, next_actions = (
-        torch.stack(parts, dim=1) for parts in zip(*found.values(), strict=True)
-    )
-    values = ranking.estimate(sample, actions, next_actions, discount, steps)
-    mean, sd = behaviour(sample.states[sample.probes])
     rows = []
-    for (run, step), own, estimates in zip(found, actions.unbind(1), values, strict=True):
-        deviations = ((own - mean) / sd).square().mean(1).sqrt()
-        unusual = float((deviations > UNUSUAL).float().mean())
-        distance = float((own - taken).square().mean().sqrt() / 2)
-        estimate, spread = float(estimates.mean()), float(estimates.std())
-        trusted = step is None or unusual <= MOST_UNUSUAL
-        rows.append(Row(run, step, estimate, spread, distance, unusual, trusted))
+    for trusted in True, False:  # apart, so that wild values do not disturb the others
+        keys = [key for key, share in unusual.items() if (share <= MOST_UNUSUAL) == trusted]
+        if not (keys or trusted):
+            break
+        keys.append(THE_DATA)
+        now, then = (torch.stack([found[key][i] for key in keys], dim=1) for i in (0, 1))
+        fits = [
+            ranking.estimate(sample, now, then, discount, steps) for _ in range(ranking.CRITICS)
+        ]
+        values = torch.stack(fits, dim=1)  # [policies, critics]
+        for key, own in zip(keys if trusted else keys[:-1], values, strict=False):
+            distance = float((found[key][0] - taken).square().mean().sqrt() / 2)
+            numbers = float(own.mean()), float(own.std()), distance, unusual.get(key, 0.0)
+            rows.append(Row(*key, *numbers, trusted, gain=float((own - values[-1]).min())))
     return sorted(rows, key=lambda row: (0, -row.estimate) if row.trusted else (1, row.unusual))
+
+
+def choice(rows: list[Row]) -> Row | None:
+    """The best that stays with the data, and that every critic puts above the data's own policy."""
+    return next((row for row in rows if row.trusted and row.gain > 0), None)
+
+
+def verdict(rows: list[Row]) -> str:
+    if best := choice(rows):
+        command = ["python", "tools/export.py", best.run, "--step", str(best.step)]
+        return (
+            f"Verdict: deploy the policy of step {best.step:,} of {best.run}.\nIts estimate is "
+            f"at least {best.gain:.3g} above that of the data's own policy. Export it with:\n"
+            f"    {shlex.join(command)} --output policy.onnx"
+        )
+    if any(row.trusted and row.step for row in rows):
+        return (
+            "Verdict: deploy none. No policy is expected to do better than the data's own.\n"
+            "Try a longer run of cure_td3_bc, or logs in which the actions vary more."
+        )
+    return (
+        "Verdict: deploy none. Every policy leaves the data, so nothing vouches for it.\n"
+        "Try cure_td3_bc with a shorter leash, such as --leash 1. If the log mixes habits, such as "
+        "those of two crews, train on one, or add the column that tells them apart."
+    )
 
 
 def table(rows: list[Row]) -> str:
@@ -144,6 +179,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("--discount must be at least 0 and below 1")
     if args.output and args.output.suffix != ".csv":
         parser.error("--output must end in .csv")
+    refuse_to_replace(parser, args.output, unless="run,step,estimate")
 
     data = load_data(args)
     runs, left_out = read_runs(args.runs, partial(objection, columns=data.columns))
@@ -151,14 +187,15 @@ def main(argv: list[str] | None = None) -> None:
     paths = {(x.folder, step): y for x in runs for step, y in kept_policies(x.folder).items()}
     torch.manual_seed(args.seed)
     rows = rank(data, paths, args.discount, args.updates)
-    print(table(rows))
-    if args.output:
-        with blame(f"cannot write {args.output}"), new_file(args.output) as path:
-            with path.open("w", newline="", encoding="utf-8") as file:
-                writer = csv.writer(file)
-                writer.writerow(column.name for column in fields(Row))
-                writer.writerows(map(inert, astuple(row)) for row in rows)
-            print(f"Wrote {args.output}")
+    try:
+        if args.output:
+            writer = csv.writer(text := io.StringIO())
+            writer.writerow(column.name for column in fields(Row))
+            writer.writerows(map(inert, astuple(row)) for row in rows)
+            with blame(f"cannot write {args.output}"), new_file(args.output) as path:
+                path.write_bytes(text.getvalue().encode())
+    finally:  # the file comes first, since a reader such as `head` may leave
+        print(f"{verdict(rows)}\n\n{table(rows)}", flush=True)
 
 
 if __name__ == "__main__":

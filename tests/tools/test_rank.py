@@ -51,8 +51,32 @@ def test_estimates_are_the_true_values_and_a_policy_off_the_data_comes_last(tmp_
     expected = np.sqrt(np.square(actions - 1.5).mean()) / np.ptp(actions)
     assert float(rows[0]["distance"]) == pytest.approx(expected, rel=0.05)
     printed = capsys.readouterr()
+    assert printed.out.startswith("Verdict: deploy the policy of step 2 ")
+    assert f"export.py {policies.parent} --step 2 " in printed.out
     assert "leave the data" in printed.out
     assert "4.pt2: its observation and action sizes" in printed.err and "5.pt2" in printed.err
+
+
+@pytest.mark.parametrize(("action", "cause"), [(5.2, "leaves the data"), (2, "do better than")])
+def test_no_policy_is_deployed_between_two_habits_or_below_them(tmp_path, capsys, action, cause):
+    """One crew runs the machine at 2, and the other at 8, which pays more."""
+    rng = np.random.default_rng(0)
+    actions = rng.normal(np.where(np.arange(4000) // 50 % 2, 2, 8), 0.1)[:, None]
+    arrays = {"observations": rng.normal(size=(4000, 1)), "actions": actions, "rewards": actions}
+    arrays |= {"terminals": np.zeros(4000), "timeouts": np.arange(4000) % 50 == 49}
+    (policies := write_run(tmp_path, 0) / "policies").mkdir()
+    (policies / "1.pt2").write_bytes(constant_policy(action))
+    words = [str(tmp_path), "--dataset", str(write_hdf5(tmp_path / "data.hdf5", arrays))]
+    rank.main([*words, "--discount", "0.5", "--updates", "400"])
+    first = capsys.readouterr().out.splitlines()[0]
+    assert first.startswith("Verdict: deploy none") and cause in first
+
+
+def test_a_users_file_is_not_replaced(tmp_path, capsys):
+    (log := tmp_path / "log.csv").write_text("level,valve\n1,2\n")
+    with pytest.raises(SystemExit):
+        rank.main([str(tmp_path), "--dataset", "data.hdf5", "--output", str(log)])
+    assert "this tool did not write it" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("script", ["moba"], indirect=True)

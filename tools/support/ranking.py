@@ -3,13 +3,13 @@
     target    y_p = r + discount (1 - terminal) Q'_p(s', pi_p(s'))
     critics   sum_p mean (Q_p(s, a) - y_p)^2
 
-States and actions are standardised.
+States and actions are standardised. The policies share a critic's hidden layers, so that its errors
+are alike for all of them, and mostly cancel in a comparison.
 """
 
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from support.policies import Exported
 
-CRITICS = 2  # for each policy
+CRITICS = 2
 WIDTH, BATCH = 64, 256
 PIECE = 1000  # an episode's steps that stay together, and along which a memory runs
 PROBES = 5000  # states over which the estimate is averaged
@@ -90,25 +90,6 @@ def policy_actions(policy: Exported, sample: Sample) -> tuple[Tensor, Tensor]:
     return sample.scale_actions(now.to(rows.device)), sample.scale_actions(then.to(rows.device))
 
 
-def fit_behaviour(sample: Sample, steps: int) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-    """A Gaussian over the data's actions. Returns a function from states to its mean and sd."""
-    layers = nn.Linear(sample.states.shape[1], 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU()
-    network = nn.Sequential(*layers, nn.Linear(128, 2 * sample.actions.shape[1]))
-    adam = torch.optim.Adam(network.to(sample.rows.device).parameters(), fused=True)
-
-    def gaussian(states: Tensor) -> tuple[Tensor, Tensor]:
-        mean, raw = network(states).chunk(2, dim=-1)
-        return mean, 0.02 + nn.functional.softplus(raw)
-
-    for step in range(steps):
-        rows = torch.randint(len(sample.rows), (BATCH,), device=sample.rows.device)
-        mean, sd = gaussian(sample.states[rows])
-        loss = (((sample.actions[rows] - mean) / sd).square() / 2 + sd.log()).mean()
-        descend(adam, loss, 3e-3 * (1 - step / steps))
-    network.requires_grad_(False)
-    return gaussian
-
-
 def descend(adam: torch.optim.Adam, loss: Tensor, rate: float) -> None:
     adam.param_groups[0]["lr"] = rate
     adam.zero_grad()
@@ -116,55 +97,51 @@ def descend(adam: torch.optim.Adam, loss: Tensor, rate: float) -> None:
     adam.step()
 
 
-class Critics(nn.Module):
-    """CRITICS for each policy, with layer norm. Every policy's start from the same weights."""
+class Critic(nn.Module):
+    """Hidden layers with layer norm, and an output for each policy."""
 
     def __init__(self, inputs: int, policies: int) -> None:
         super().__init__()
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for n_in, n_out in pairwise([inputs, WIDTH, WIDTH, 1]):
-            for parameters, rows in (self.weights, n_in), (self.biases, 1):
-                start = (2 * torch.rand(CRITICS, rows, n_out) - 1) / n_in**0.5
-                parameters.append(start.repeat(policies, 1, 1))
+        first, second = (
+            [nn.Linear(size, WIDTH), nn.LayerNorm(WIDTH), nn.ReLU(inplace=True)]
+            for size in (inputs, WIDTH)
+        )
+        self.hidden = nn.Sequential(*first, *second)
+        self.weight = nn.Parameter((torch.randn(WIDTH) / WIDTH).repeat(policies, 1))
+        self.bias = nn.Parameter(torch.zeros(policies))
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
-        """[policies x critics, batch], at actions [batch, action] or [batch, policies, action]."""
-        members = len(self.weights[0])
-        if actions.ndim == 3:
-            actions = actions.float().transpose(0, 1).repeat_interleave(CRITICS, dim=0)
-        x = torch.cat([part.expand(members, -1, -1) for part in (states, actions)], dim=-1)
-        for i, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = bias.baddbmm(nn.functional.layer_norm(x, [WIDTH]).relu() if i else x, weight)
-        return x[..., 0]
+        """[batch, policies], at actions [batch, 1 or policies, action]."""
+        inputs = torch.cat([states[:, None].expand(-1, actions.shape[1], -1), actions.float()], -1)
+        return torch.einsum("bpw,pw->bp", self.hidden(inputs), self.weight) + self.bias
 
 
 def estimate(
     sample: Sample, actions: Tensor, next_actions: Tensor, discount: float, steps: int
 ) -> Tensor:
-    """[policies, critics], in the rewards' units, from actions [rows, policies, action]."""
+    """[policies] by a new critic, in the rewards' units, from actions [rows, policies, action]."""
     device, readings = sample.rows.device, []
-    critics = Critics(sample.states.shape[1] + actions.shape[2], actions.shape[1]).to(device)
-    targets = copy.deepcopy(critics).requires_grad_(False)
-    adam = torch.optim.Adam(critics.parameters(), fused=True)
+    critic = Critic(sample.states.shape[1] + actions.shape[2], actions.shape[1]).to(device)
+    slow = copy.deepcopy(critic).requires_grad_(False)
+    adam = torch.optim.Adam(critic.parameters(), fused=True)
     # Q is learned as a difference from the value of earning the mean reward until the mean end.
-    base = sample.rewards.mean() / (1 - discount * sample.goes_on.mean())
-    scale = 0.1 / (1 - discount)
+    horizon = 1 / (1 - discount * sample.goes_on.mean())
+    base, scale = sample.rewards.mean() * horizon, 0.1 * horizon
     lowest = sample.rewards.min().clamp(max=0) / (1 - discount)
     highest = sample.rewards.max().clamp(min=0) / (1 - discount)
     # The targets pass on rewards from eight times as far ahead as the discount reaches.
     tau = min(1, 8 / (1 - discount) / steps)
-    for step in tqdm(range(steps), "fitting the critics", leave=False, mininterval=2):
+    for step in tqdm(range(steps), "fitting a critic", leave=False, mininterval=2):
         rows = torch.randint(len(sample.rows), (BATCH,), device=device)
-        next_q = base + scale * targets(sample.next_states[rows], next_actions[rows])
+        next_q = base + scale * slow(sample.next_states[rows], next_actions[rows])
         next_q = next_q.clamp(lowest, highest)
-        target = sample.rewards[rows] + discount * sample.goes_on[rows] * next_q
-        q = base + scale * critics(sample.states[rows], sample.actions[rows])
-        descend(adam, (q - target).square().mean(1).sum(), 3e-3 * min(1, 2 * (1 - step / steps)))
-        for old, new in zip(targets.parameters(), critics.parameters(), strict=True):
+        target = sample.rewards[rows, None] + discount * sample.goes_on[rows, None] * next_q
+        q = base + scale * critic(sample.states[rows], sample.actions[rows, None])
+        descend(adam, (q - target).square().mean(0).sum(), 3e-3 * min(1, 2 * (1 - step / steps)))
+        for old, new in zip(slow.parameters(), critic.parameters(), strict=True):
             old.lerp_(new.detach(), tau)
         if (steps - 1 - step) % max(1, steps // 50) == 0 and step >= 0.8 * (steps - 1):
-            parts = zip(
-                sample.states[sample.probes].split(BATCH), actions.split(BATCH), strict=True
-            )
-            readings.append(base + scale * torch.cat([targets(*x) for x in parts], dim=1).mean(1))
-    return sample.unit * torch.stack(readings).mean(0).view(-1, CRITICS).cpu()
+            states = sample.states[sample.probes].split(BATCH)
+            values = torch.cat(list(map(slow, states, actions.split(BATCH))))
+            readings.append(base + scale * values.mean(0))
+    return sample.unit * torch.stack(readings).mean(0).cpu()
