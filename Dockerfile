@@ -14,9 +14,11 @@ WORKDIR /app
 
 # The pinned libraries, in a layer that a change to the code does not rebuild.
 # TORCH_BUILD=cu126 takes PyTorch's CUDA 12.6 build, for a driver below 580 or a P100 or V100.
+# Debian's own pip is too old for that index.
 ARG TORCH_BUILD=""
 COPY requirements.txt .
 RUN python3 -m venv /opt/venv \
+    && pip install --no-cache-dir pip==26.3.1 \
     && if [ -n "$TORCH_BUILD" ]; then \
         pip install --no-cache-dir --index-url "https://download.pytorch.org/whl/$TORCH_BUILD" \
             "$(grep '^torch==' requirements.txt)"; \

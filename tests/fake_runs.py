@@ -41,9 +41,10 @@ def write_run(
     (folder / "result.json").write_text(json.dumps(outcome))
     log = [
         {"step": step, "d4rl_normalized_score": score * step / 30, "q_mean": step}
-        for step in (10, 20, 30)
+        for step in (10, 15, 30)
     ]
     log = [row | {"eval_return": 30 * row["d4rl_normalized_score"]} for row in log]
+    log[-1] |= {"step": outcome["steps"], "eval_return": outcome["final_return"]}
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in log))
     return folder
 

@@ -1,7 +1,8 @@
-"""Draw learning curves, or a paper's figures for one run.
+"""Draw learning curves, the score against a swept setting, or a paper's figures for one run.
 
     python tools/plot.py curves runs --output curves.png
     python tools/plot.py curves runs --metric score q_mean --seeds --log q_mean --output q.pdf
+    python tools/plot.py sweep runs --setting alpha --output alpha.png
     python tools/plot.py cure runs/<a CURE run> --output cure.png
     python tools/plot.py moba runs/<a MOBA run> --output moba.png
 
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from support.common import blame, new_file, new_parser, positive, user_path
 from support.runs import read_runs
+from support.tables import scores
 from support.tables.comparison import compare, task_labels, task_of
 
 if TYPE_CHECKING:
@@ -24,41 +26,27 @@ if TYPE_CHECKING:
 def parse_args(argv: list[str] | None) -> argparse.Namespace:
     parser = new_parser(__doc__)
     kinds = parser.add_subparsers(dest="figure", required=True)
-    curves, cure, moba = (
-        kinds.add_parser(name, allow_abbrev=False) for name in ("curves", "cure", "moba")
-    )
-    curves.add_argument(
-        "runs", nargs="+", type=user_path, help="run folders, or folders that hold them"
-    )
-    curves.add_argument(
-        "--metric", nargs="+", default=[], help="`score` (the default) or keys of metrics.jsonl"
-    )
-    curves.add_argument("--seeds", action="store_true", help="a line for each seed, and no band")
-    curves.add_argument("--smooth", type=positive, default=1, help="points in a trailing mean")
-    curves.add_argument(
-        "--log", nargs="*", metavar="METRIC", help="a log axis, for these or for all"
-    )
-    curves.add_argument(
-        "--any_script_version", action="store_true", help="pool runs from before and after an edit"
-    )
-    cure.add_argument(
-        "--states",
-        type=positive,
-        default=3000,
-        help="how many to draw from the data (default: 3000)",
-    )
-    moba.add_argument(
-        "--rollouts", type=positive, default=500, help="how many to average over (default: 500)"
-    )
-    for single in cure, moba:
-        single.add_argument("run", type=user_path, help="a run's folder")
-        single.add_argument("--script", default="", help="another script than the run's own copy")
-        single.add_argument("--dataset", type=user_path, help="its data, if the file has moved")
-        single.add_argument("--seed", type=int, default=0, help="seeds what is drawn (default: 0)")
-    for kind in curves, cure, moba:
-        kind.add_argument(
-            "--output", type=user_path, required=True, help="the picture: .png, .pdf or .svg"
-        )
+    names = "curves", "sweep", "cure", "moba"
+    curves, sweep, cure, moba = (kinds.add_parser(name, allow_abbrev=False) for name in names)
+    add = curves.add_argument
+    add("--metric", nargs="+", default=[], help="`score` (the default) or keys of metrics.jsonl")
+    add("--seeds", action="store_true", help="a line for each seed, and no band")
+    add("--smooth", type=positive, default=1, help="points in a trailing mean")
+    add("--log", nargs="*", metavar="METRIC", help="a log axis, for these or for all")
+    sweep.add_argument("--setting", required=True, help="the one along the horizontal axis")
+    scores.add_options(sweep)
+    cure.add_argument("--states", type=positive, default=3000, help="to draw (default: 3000)")
+    moba.add_argument("--rollouts", type=positive, default=500, help="to average (default: 500)")
+    for add in curves.add_argument, sweep.add_argument:
+        add("runs", nargs="+", type=user_path, help="run folders, or folders that hold them")
+        add("--any_script_version", action="store_true", help="pool runs across edits of a script")
+    for add in cure.add_argument, moba.add_argument:
+        add("run", type=user_path, help="a run's folder")
+        add("--script", default="", help="another script than the run's own copy")
+        add("--dataset", type=user_path, help="its data, if the file has moved")
+        add("--seed", type=int, default=0, help="seeds what is drawn (default: 0)")
+    for kind in curves, sweep, cure, moba:
+        kind.add_argument("--output", type=user_path, required=True, help="a .png, .pdf or .svg")
     args = parser.parse_args(argv)
     if args.output.suffix not in (".png", ".pdf", ".svg"):
         parser.error("--output must end in .png, .pdf or .svg")
@@ -89,6 +77,15 @@ def draw_curves(args: argparse.Namespace) -> "Figure":
         return curves(comparison, metrics, Look(args.seeds, args.smooth, logarithmic))
 
 
+def draw_sweep(args: argparse.Namespace) -> "Figure":
+    from support.figures.settings import against
+
+    comparison = scores.read_scores(args)
+    sys.stderr.writelines(f"{note}\n" for note in comparison.notes)
+    with blame("cannot draw the sweep"):
+        return against(comparison, args.setting)
+
+
 def draw_run(args: argparse.Namespace) -> "Figure":
     from support import opened  # PyTorch is slow to import, and curves do not need it
     from support.figures import papers
@@ -114,7 +111,7 @@ def main(argv: list[str] | None = None) -> None:
         from support.figures.curves import STYLE
 
     with mpl.rc_context(STYLE):
-        figure = draw_curves(args) if args.figure == "curves" else draw_run(args)
+        figure = {"curves": draw_curves, "sweep": draw_sweep}.get(args.figure, draw_run)(args)
         with blame(f"cannot write {args.output}"), new_file(args.output) as partial:
             figure.savefig(partial)
     print(f"Wrote {args.output}")

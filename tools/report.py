@@ -9,10 +9,9 @@ last score, and marks its cell. Runs that are unfinished or damaged are listed, 
 
 import sys
 
-from support.common import blame, new_file, new_parser, user_path
-from support.runs import read_runs
+from support.common import blame, new_file, new_parser, refuse_to_replace, run_command, user_path
 from support.shipped import ROOT
-from support.tables.comparison import compare
+from support.tables import scores
 
 SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 
@@ -24,10 +23,9 @@ def main(argv: list[str] | None = None) -> None:
     add("--baseline", default="", help="the column against which Welch's test compares the others")
     add("--format", choices=SUFFIXES.values(), default="markdown", help="of what is printed")
     add("--output", nargs="+", type=user_path, default=[], help="files to write: .md, .csv or .tex")
-    scores = ROOT / "benchmark_results/published.csv"
-    add(
-        "--published", type=user_path, default=scores, help="a CSV of published scores, if not ours"
-    )
+    ours = ROOT / "benchmark_results/published.csv"
+    add("--published", type=user_path, default=ours, help="a CSV of published scores, if not ours")
+    scores.add_options(parser)
     add("--any_script_version", action="store_true", help="pool runs from before and after an edit")
     args = parser.parse_args(argv)
     for path in args.output:
@@ -35,12 +33,11 @@ def main(argv: list[str] | None = None) -> None:
             parser.error(f"--output {path} must end in .md, .csv or .tex")
         if path.resolve() == args.published.resolve():
             parser.error(f"--output {path} would replace the published scores")
+        refuse_to_replace(parser, path, unless=r'\| Task \||"kind","task"|% Needs')
     with blame("cannot make a report", extra="report"):
         from support.tables import formats, summary
 
-    runs, left_out = read_runs(args.runs, summary.objection)
-    comparison = compare(runs, args.any_script_version)
-    summary.fill_in_scores(comparison)
+    comparison = scores.read_scores(args)
     if args.baseline and args.baseline not in comparison.methods:
         sys.exit(
             "error: --baseline must be one of the columns: "
@@ -50,19 +47,16 @@ def main(argv: list[str] | None = None) -> None:
         published = summary.published(comparison, args.published)
     entries = summary.summarize(comparison, args.baseline) + published
 
-    notes = [
-        "A cell is the mean ± standard deviation over seeds (their number) of a run's "
-        "last 10 evaluations."
-    ]
+    notes = ["A cell is the mean ± standard deviation over seeds, with their number."]
     if any(entry.diverged for entry in entries):
         notes.append("A seed that diverged counts at its last evaluation.")
     if any(entry.kind == "iqm" for entry in entries):
         notes.append(
             "IQM is the interquartile mean of a column's runs, with a 95% stratified "
-            "bootstrap interval."
+            "bootstrap interval where each task has three seeds."
         )
-    if len({entry.unit for entry in entries}) > 1:
-        notes.append("Rows that show returns are not part of the total or the IQM.")
+    if any(entry.unit == "return" for entry in entries):
+        notes.append("Returns are not part of a total or an IQM; --reference makes scores of them.")
     if args.baseline:
         notes.append(
             f"p is from Welch's two-sided test against {args.baseline}, not corrected "
@@ -71,10 +65,6 @@ def main(argv: list[str] | None = None) -> None:
     notes += comparison.notes + sorted(
         {f"Published, for {entry.method}: {entry.source}." for entry in published}
     )
-    notes += [
-        f"Left out: {folder}: {reason}"
-        for folder, reason in (left_out | comparison.repeats).items()
-    ]
 
     writers = {"markdown": formats.markdown, "csv": formats.as_csv, "latex": formats.latex}
     for path in args.output:
@@ -87,4 +77,4 @@ def main(argv: list[str] | None = None) -> None:
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
-    main()
+    run_command(main)

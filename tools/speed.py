@@ -26,7 +26,15 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-from support.common import blame, new_file, new_parser, positive, run_command, user_path
+from support.common import (
+    blame,
+    new_file,
+    new_parser,
+    positive,
+    refuse_to_replace,
+    run_command,
+    user_path,
+)
 from support.runs import read_log
 from support.shipped import find
 from tqdm import tqdm
@@ -171,6 +179,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("--seconds must be above 0")
     if args.rows is not None and not (args.dataset and args.rows >= 1 and args.rows.is_integer()):
         parser.error("--rows must be a whole number of at least 1, and needs --dataset")
+    refuse_to_replace(parser, args.output, unless="name,figure,")
 
     with blame("the benchmark stopped"), ExitStack() as cleanup:
         output = args.output and cleanup.enter_context(new_file(args.output))

@@ -32,14 +32,14 @@ def test_several_metrics_with_each_seed_smoothed_and_on_a_log_axis(tmp_path):
     write_seeds(tmp_path, [30, 90])
     score, q = panels(tmp_path, ["score", "q_mean"], seeds=True, smooth=2, log=("q_mean",))
     curves = sorted(list(line.get_ydata()) for line in score.lines)
-    assert curves == [[10, 15, 25], [20, 30, 50], [30, 45, 75]]
+    assert curves == [[10, 12.5, 22.5], [20, 25, 45], [30, 37.5, 67.5]]
     assert (score.get_yscale(), q.get_yscale(), q.get_ylabel()) == ("linear", "log", "q_mean")
 
 
 def test_a_diverged_seed_ends_in_a_cross_and_the_others_go_on(tmp_path):
     cut(write_seeds(tmp_path, [30, 90])[1], "diverged", lines=2)
     lines = panels(tmp_path)[0].lines
-    assert [list(line.get_ydata()) for line in lines] == [[20, 40], [10, 20, 30], [30, 60], [60]]
+    assert [list(line.get_ydata()) for line in lines] == [[20, 30], [10, 15, 30], [30, 45], [45]]
     assert lines[-1].get_marker() == "x"
 
 
@@ -54,9 +54,9 @@ def test_a_curve_is_the_mean_over_seeds_in_a_band_of_one_standard_deviation(tmp_
     write_seeds(tmp_path, [3], env="other-v0", algorithm="cql")
     write_seeds(tmp_path, [6], env="other-v0")
     first, second = panels(tmp_path)
-    assert first.lines[0].get_xydata().tolist() == [[10, 20], [20, 40], [30, 60]]
+    assert first.lines[0].get_xydata().tolist() == [[10, 20], [15, 30], [30, 60]]
     corners = {tuple(point) for point in first.collections[0].get_paths()[0].vertices}
-    assert corners == {(10, 10), (10, 30), (20, 20), (20, 60), (30, 30), (30, 90)}
+    assert corners == {(10, 10), (10, 30), (15, 15), (15, 45), (30, 30), (30, 90)}
     assert first.lines[0].get_color() == second.lines[1].get_color() != second.lines[0].get_color()
     assert (first.get_title(), len(second.collections)) == ("hopper-medium-v2\n3 seeds", 0)
 
@@ -81,7 +81,7 @@ def test_refused_curves(tmp_path):
 
 @cure
 def test_the_cure_figure_shows_the_runs_own_u_and_alpha(runner, tmp_path):
-    folder = runner.train()
+    folder = runner.train(**{"leash": 0} if runner.script.ALGORITHM == "cure_cql" else {})
     before, rebuilt = contents(folder), OpenRun(folder)
     torch.testing.assert_close(
         rebuilt.agent.state_dict(), checkpoint(folder)["agent"], rtol=0, atol=0

@@ -8,11 +8,13 @@ import os
 import shutil
 import subprocess
 import sys
+from statistics import fmean
 
+import plot
 import pytest
 import report
 from fake_runs import cut, write_run, write_seeds
-from helpers import ROOT, SCRIPTS, quick_for_one, refusal, result
+from helpers import ROOT, SCRIPTS, harness, metrics, quick_for_one, refusal, result
 
 from offline_tasks.catalog import TASKS
 
@@ -62,15 +64,66 @@ def test_the_statistics_equal_values_worked_out_by_hand(tmp_path, entries, print
     # T = 0.9; Welch leaves 1 degree.
     assert steady["p_value"] == pytest.approx(1 - 2 * math.atan(0.9) / math.pi)
     assert [row["mean"] for row in entries("total")] == [26, 61]
-    # Resampling within tasks keeps cql's two fives, so its IQM can only be (5 + 20) / 2 or (5 + 22)
-    # / 2.
-    assert [(row["mean"], row["low"], row["high"]) for row in entries("iqm")] == [
-        (12.5, 12.5, 13.5),
-        (11, 5, 56),
-    ]
+    assert [(row["mean"], row["low"]) for row in entries("iqm")] == [(12.5, ""), (11, "")]
     assert "| hopper-medium-v2 | 21.0 ± 1.4 (2), p=0.019 | 11.0 ± 1.4 (2) |" in printed(
         "--baseline", "td3_bc"
     )
+
+
+def test_the_interval_resamples_the_seeds_within_each_task(tmp_path, entries):
+    write_seeds(tmp_path, [20, 20, 24])
+    write_seeds(tmp_path, [4, 4, 4], env="other-v0")
+    # The middle four of six are two fours and the first task's lower two.
+    assert [(x["mean"], x["low"], x["high"]) for x in entries("iqm")] == [(12, 12, 14)]
+
+
+def test_returns_are_pooled_only_once_they_have_references(tmp_path, entries, printed):
+    for env, tenth in ("Pendulum-v1", -20), ("InvertedPendulum-v5", 10):
+        write_run(tmp_path, tenth, env=env, result={"final_score": None})
+    assert entries("total") == entries("iqm") == []
+    flags = [
+        "--reference",
+        "Pendulum-v1",
+        "-1200",
+        "-200",
+        "--reference",
+        "InvertedPendulum-v5",
+        "0",
+        "1000",
+    ]
+    assert [row["mean"] for row in entries("total", *flags)] == [60 + 30]
+    assert "no run is in Pendulum" in refusal(printed, "--reference", "Pendulum", 0, 1)
+
+
+@harness
+def test_a_score_leaves_out_the_first_half_unless_asked(runner, entries, printed):
+    folder = runner.train(eval_freq=2, policy_lr=0.01)
+    scores = [line["d4rl_normalized_score"] for line in metrics(folder)]
+    for flags, count in ((), 3), (("--last", 1), 1), (("--last", 5), 5):
+        (cell,) = entries("run", *flags)
+        assert (cell["mean"], cell["evaluations"]) == (pytest.approx(fmean(scores[-count:])), count)
+    assert "3 from update 8 to 12" in printed()
+    assert result(folder)["final_score"] == pytest.approx(fmean(scores[-3:]))
+
+
+def test_a_swept_setting_is_in_order_and_has_a_column_and_a_figure(tmp_path, entries, printed):
+    for alpha in 10.0, 1e-05, 3.0:
+        write_seeds(tmp_path, [alpha, 3 * alpha], alpha=alpha)
+    assert "alpha=1e-05 | td3_bc alpha=3.0 | td3_bc alpha=10.0 |" in printed()
+    assert [cell["alpha"] for cell in entries("run")] == [1e-5, 3, 10]
+    words = ["sweep", str(tmp_path), "--setting", "alpha", "--output", "unwritten.png"]
+    means = plot.draw_sweep(plot.parse_args(words)).axes[0].lines[-1]
+    assert means.get_xydata().ravel() == pytest.approx([1e-5, 2e-5, 3, 6, 10, 20])
+
+
+def test_a_users_file_is_not_replaced(tmp_path, printed):
+    write_run(tmp_path, 10)
+    for _ in range(2):
+        printed("--output", *(tmp_path / f"table{suffix}" for suffix in report.SUFFIXES))
+    (paper := tmp_path / "paper.tex").write_text("mine")
+    with pytest.raises(SystemExit):
+        printed("--output", paper)
+    assert paper.read_text() == "mine"
 
 
 def test_what_cannot_be_computed_is_left_blank(tmp_path, entries):
@@ -185,9 +238,9 @@ def test_a_runaway_q_is_named(tmp_path, printed):
 
 def test_a_diverged_seed_counts_at_its_last_score_and_marks_its_cell(tmp_path, entries, printed):
     folders = write_seeds(tmp_path, [90, 30, 60])
-    cut(folders[1], "diverged", lines=2)  # last at 20
+    cut(folders[1], "diverged", lines=2)  # last at 15
     cut(folders[2], "diverged", lines=0)  # so at the task's worst, 10
-    assert [(x["mean"], x["seeds"], x["diverged"]) for x in entries("run")] == [(40, 3, 2)]
+    assert [(x["mean"], x["seeds"], x["diverged"]) for x in entries("run")] == [(115 / 3, 3, 2)]
     assert entries("total")[0]["diverged"] == 2
     for form in "markdown", "latex":
         assert "(3), 2 diverged" in printed("--format", form)

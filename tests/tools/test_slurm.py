@@ -193,3 +193,9 @@ def test_a_task_waits_for_the_lease_of_a_job_that_was_killed_elsewhere(tmp_path,
     written = marker.stat().st_mtime
     slurm.slurm_task.Task()(["touch", str(tmp_path / "ran")], log)
     assert (tmp_path / "ran").stat().st_mtime > written + 1
+
+
+def test_no_name_or_option_can_break_a_line_of_the_script():
+    assert slurm.parameters([], "a\nb")["additional_parameters"]["job_name"] == "a_b"
+    with pytest.raises(ValueError, match="control character"):
+        slurm.parameters(["comment=a\nb"], "grid")

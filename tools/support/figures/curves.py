@@ -48,7 +48,7 @@ def draw_method(axes: Any, seeds: list[tuple[Run, Series]], look: Look, **style:
     steps = sorted(set.intersection(*(set(points) for _, points in seeds)))
     values = np.array([[points[step] for step in steps] for _, points in seeds])
     (line,) = axes.plot(steps, values.mean(0), marker="o" if len(steps) == 1 else "", **style)
-    each = look.seeds or any(len(points) > len(steps) for _, points in seeds)
+    each = look.seeds or len(seeds) < 3 or any(len(points) > len(steps) for _, points in seeds)
     if len(seeds) > 1 and not each:
         mean, std = values.mean(0), values.std(0, ddof=1)
         axes.fill_between(
@@ -101,7 +101,7 @@ def curves(comparison: Comparison, metrics: list[str], look: Look) -> Figure:
         axes.xaxis.set(
             major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(6, integer=True)
         )
-    labels = sorted(lines)
+    labels = [method for method in methods if method in lines]
     handles = [lines[label] for label in labels]
     figure.legend(handles, labels, loc="outside lower center", ncols=legend_columns)
     return figure

@@ -6,6 +6,7 @@ database.
 """
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -28,8 +29,11 @@ MOST_TIMEOUTS = 100  # requeues of one job at its time limit
 
 def parameters(options: list[str], name: str) -> dict[str, Any]:
     """submitit's parameters, from sbatch's long options as `key=value`."""
-    given: dict[str, Any] = {"time": "240", "array_parallelism": "256", "job_name": name}
+    given: dict[str, Any] = {"time": "240", "array_parallelism": "256"}
+    given["job_name"] = re.sub(r"[^\w.+-]", "_", name)
     for option in options:
+        if not option.isprintable():  # a line break would end its line of the Slurm script
+            raise ValueError(f"{option!r} has a control character")
         key, equals, value = option.partition("=")
         given[key.replace("-", "_")] = value if equals else True
     own = {key: given.pop(key) for key in ("time", "array_parallelism")}
@@ -71,6 +75,8 @@ def outside_any_allocation() -> Iterator[None]:
 
 
 def submit(jobs: list[Job], settings: dict[str, Any], tally: Tally) -> None:
+    if not str(folder := jobs[0].log.parent.resolve()).isprintable():
+        raise ValueError(f"a Slurm script cannot name the folder {str(folder)!r}")
     states = queue()
     new = [job for job in jobs if slurm_id(job) not in states or exit_status(job)]
     if len(new) < len(jobs):

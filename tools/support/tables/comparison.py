@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -21,6 +22,16 @@ Task = tuple[str, str]  # the environment, and the data's hash
 Traits = dict[str, str]
 
 
+def number(text: str) -> float | None:
+    return float(text) if re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d+)?", text) else None
+
+
+def by_value(label: str) -> list[tuple[float, str]]:
+    """An order in which alpha=3 comes before alpha=10."""
+    words = [(number(word), word) for word in re.split("[ =]", label)]
+    return [(math.inf if value is None else value, word) for value, word in words]
+
+
 @dataclass
 class Comparison:
     # By the task's label and the method's.
@@ -28,6 +39,8 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     # Folders whose seed another one has in the same cell.
     repeats: dict[Path, str] = field(default_factory=dict)
+    # By the method's label: its runs' name, and its value of each setting that varies.
+    variants: dict[str, tuple[str, Traits]] = field(default_factory=dict)
 
     @property
     def tasks(self) -> list[str]:
@@ -35,7 +48,7 @@ class Comparison:
 
     @property
     def methods(self) -> list[str]:
-        return sorted({method for _, method in self.cells})
+        return sorted({method for _, method in self.cells}, key=by_value)
 
 
 def task_of(run: Run) -> Task:
@@ -94,8 +107,8 @@ def differing(group: list[Traits]) -> set[str]:
 
 def method_labels(
     name: str, runs: list[Run], described: list[Traits], notes: list[str]
-) -> list[str]:
-    """The runs' name, with each setting that varies on some task and is not at its usual value."""
+) -> tuple[list[str], list[str]]:
+    """The runs' name with each varying setting that is not at its usual value; and those keys."""
     by_task = defaultdict(list)
     for run, found in zip(runs, described, strict=True):
         by_task[task_of(run)].append(found)
@@ -111,9 +124,7 @@ def method_labels(
         notes.append(
             f"{name} ran with different versions of its script; --any_script_version pools them."
         )
-    return [
-        " ".join([name, *(pair for pair in variant if pair not in usual)]) for variant in variants
-    ]
+    return [" ".join([name, *(x for x in variant if x not in usual)]) for variant in variants], keys
 
 
 def cautions(run: Run) -> list[str]:
@@ -149,12 +160,12 @@ def compare(runs: list[Run], any_version: bool = False) -> Comparison:
         by_name[run.name].append(run)
     taken: set[str] = set()
     for name, group in sorted(by_name.items()):
-        labels = method_labels(
-            name, group, [traits(run, any_version) for run in group], comparison.notes
-        )
+        described = [traits(run, any_version) for run in group]
+        labels, keys = method_labels(name, group, described, comparison.notes)
         labels = [f"{label} (as named)" if label in taken else label for label in labels]
         taken.update(labels)
-        for run, label in zip(group, labels, strict=True):
+        for run, label, found in zip(group, labels, described, strict=True):
+            comparison.variants[label] = name, {key: found.get(key, ABSENT) for key in keys}
             cell = comparison.cells.setdefault((tasks[task_of(run)], label), [])
             if twins := [other for other in cell if other.result["seed"] == run.result["seed"]]:
                 comparison.repeats[run.folder] = f"it repeats {twins[0].folder}"

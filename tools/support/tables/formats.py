@@ -5,9 +5,10 @@ import io
 import math
 import re
 from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import astuple, fields
 
 from support.common import inert
+from support.tables.comparison import by_value, number
 from support.tables.summary import Entry
 
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -29,13 +30,13 @@ def cell_text(entry: Entry) -> str:
     is_small = entry.unit == "return" and 0 < size < 10
     digits = 2 - math.floor(math.log10(size)) if is_small else 1  # three that count
 
-    def number(value: float) -> str:
+    def rounded(value: float) -> str:
         return f"{value:z.{digits}f}"
 
-    text = number(entry.mean) + ("" if entry.std is None else f" ± {number(entry.std)}")
+    text = rounded(entry.mean) + ("" if entry.std is None else f" ± {rounded(entry.std)}")
     text += "" if entry.seeds is None else f" ({entry.seeds})"
     if entry.low is not None and entry.high is not None:
-        text += f" ({number(entry.low)} to {number(entry.high)})"
+        text += f" ({rounded(entry.low)} to {rounded(entry.high)})"
     text += "" if entry.p_value is None else f", p={entry.p_value:.2g}"
     text += f", {entry.diverged} diverged" if entry.diverged else ""
     return f"{text}, {entry.runaway_q} with runaway Q" if entry.runaway_q else text
@@ -49,7 +50,9 @@ def layout(entries: list[Entry], escape: Callable[[str], str]) -> list[list[str]
         label += ", return" if entry.unit == "return" else ""
         row = rows.setdefault((entry.task, label), {})
         row[entry.kind == "published", entry.method] = cell_text(entry)
-    columns = sorted({column for row in rows.values() for column in row})
+    columns = sorted(
+        {column for row in rows.values() for column in row}, key=lambda x: (x[0], by_value(x[1]))
+    )
     table = [["Task", *(f"{x} (published)" if is_published else x for is_published, x in columns)]]
     table += [[label, *(row.get(x, "") for x in columns)] for (_, label), row in rows.items()]
     return [[escape(text) for text in row] for row in table]
@@ -85,9 +88,13 @@ def latex(entries: list[Entry], notes: list[str]) -> str:
 
 
 def as_csv(entries: list[Entry], notes: list[str]) -> str:
-    """One line an entry, unrounded and without the notes."""
-
+    """One line an entry, unrounded and without the notes. Each varied setting has a column."""
+    names = [column.name for column in fields(Entry)][:-1]
+    keys = sorted({key for entry in entries for key in entry.settings})
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(column.name for column in fields(Entry))
-    writer.writerows(map(inert, asdict(entry).values()) for entry in entries)
+    writer.writerow(names + [inert(f"setting {key}" if key in names else key) for key in keys])
+    for entry in entries:
+        values = [entry.settings.get(key, "") for key in keys]
+        numbers = [value if number(value) is None else number(value) for value in values]
+        writer.writerow(map(inert, [*astuple(entry)[:-1], *numbers]))
     return text.getvalue()
