@@ -18,9 +18,11 @@ Yu et al., "MOPO: Model-based Offline Policy Optimization" (2020).
 
     python algorithms/mopo.py --config configs/halfcheetah_medium.yaml
 
-The default has no units. `normalize` standardises states, rewards and the model's targets, counts
-u in its mean on the data, and keeps the penalty from paying for a fall. w is small in the worse
-half of the episodes. Where no bounds say where episodes end, the model learns it.
+The default has no units: `normalize` standardises states, rewards and the model's targets, and
+divides u by its mean on the data. Where episodes can end, only the penalty beyond the data's own
+counts, and it takes no reward below 0. w is small in the worse half of the episodes. Where no
+bounds say where episodes end, the model learns it.
+
 configs/presets/paper.yaml has OfflineRL-Kit's settings, with no leash. In both forms the members
 share their rows, the fit's rate decays, and a rollout ends at a prediction that is not finite.
 """
@@ -109,7 +111,7 @@ class Config:
     rollout_batch_size: int = 1000  # rollouts in an epoch
     rollout_length: int = 50  # the horizon: most steps in a rollout
     retain_epochs: int = 5  # the buffer has room for this many epochs of full-length rollouts
-    penalty_coef: float = 0.25  # weight of the uncertainty in the stored reward
+    penalty_coef: float = 1.0  # weight of the uncertainty in the stored reward
     leash: float = 2.0  # distance from a clone of the data, in sds of the data's noise; 0 is none
     poor_episode_weight: float = 0.03  # of the worse half of the episodes, in the clone's loss
 
@@ -790,7 +792,10 @@ class Rollouts:
 
     def limit(self, penalty: Tensor, rewards: Tensor) -> Tensor:
         """An episode that has ended earns 0, so a reward pushed below 0 would pay for a fall."""
-        return penalty.minimum(rewards.clamp(min=0)) if self.is_limited else penalty
+        if not self.is_limited:
+            return penalty
+        excess = (penalty - self.agent.penalty_coef).clamp(min=0)  # over what the data itself gets
+        return excess.minimum(rewards.clamp(min=0))
 
     def reset(self) -> None:
         data = self.agent.data
@@ -953,6 +958,8 @@ def train(config: Config) -> None:
             if config.policy_lr_decay:  # over this run's own updates, also after load_model
                 angle = math.pi * (step - 1 - run.progress.first_step) / config.max_timesteps
                 agent.actor_adam.lr.fill_(config.policy_lr * (1 + math.cos(angle)) / 2)
+                if agent.leash is not None:
+                    agent.leash.adam.lr.copy_(agent.actor_adam.lr)
             run.record(step, update())
             if step in run.policy_steps:
                 run.write_policy(f"policies/{step}.pt2")

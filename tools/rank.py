@@ -11,6 +11,7 @@ A policy is a program: rank only runs that you trust.
 import argparse
 import csv
 import io
+import math
 import shlex
 import sys
 from contextlib import suppress
@@ -35,11 +36,15 @@ from support.common import (
 )
 from support.opened import shipped_script
 from support.policies import Exported
+from support.rehearsal import Rehearsal
 from support.runs import Run, kept_policies, read_runs
 from torch import Tensor
 from tqdm import tqdm
 
-THE_DATA = "the data's own policy", None  # as a run and a step
+Key = tuple[str, int | None]  # a run and a step
+THE_DATA: Key = "the data's own policy", None
+CRITICS = 2
+CLOSE = 0.03  # share by which two returns in the models differ by chance
 MOST_ROWS = 200_000  # of the data; fewer where the policies' actions would take over 2 GB
 
 
@@ -53,6 +58,7 @@ class Row:
     unusual: float  # the share of states in which its action is unlike the data's
     trusted: bool
     gain: float  # over the data's own policy, by the critic that expects least
+    model_return: float | None = None  # only where episodes can truly end
 
 
 def load_data(args: argparse.Namespace) -> Any:
@@ -74,9 +80,10 @@ def objection(run: Run, columns: str) -> str:
 @torch.no_grad()
 def gather_actions(
     paths: dict[tuple[Path, int], Path], sample: ranking.Sample
-) -> dict[tuple[str, int | None], tuple[Tensor, Tensor]]:
-    """Those of each policy that fits the data. The others are named."""
-    found: dict[tuple[str, int | None], tuple[Tensor, Tensor]] = {}
+) -> tuple[dict[Key, Exported], dict[Key, tuple[Tensor, Tensor]]]:
+    """Each policy that fits the data, and its actions. The others are named."""
+    policies: dict[Key, Exported] = {}
+    found: dict[Key, tuple[Tensor, Tensor]] = {}
     sizes = sample.states.shape[1], sample.actions.shape[1]
     bar = tqdm(paths.items(), "running the policies", leave=False, mininterval=2)
     for (folder, step), path in bar:
@@ -88,17 +95,18 @@ def gather_actions(
             if not then.isfinite().all():
                 raise ValueError("its actions are not finite")
             found[str(folder), step] = now, then.clamp(-100, 100).half()
+            policies[str(folder), step] = policy
         except Exception as error:  # one bad file must not cost the other policies their ranks
             tqdm.write(f"Left out: {path}: {error}", file=sys.stderr)
     if not found:
         sys.exit("error: no policy fits the data")
-    return found
+    return policies, found
 
 
 def rank(data: Any, paths: dict[tuple[Path, int], Path], discount: float, steps: int) -> list[Row]:
     most_rows = min(MOST_ROWS, 500_000_000 // (len(paths) * data.actions.shape[1]))
     sample = ranking.draw_sample(data, most_rows)
-    found = gather_actions(paths, sample)
+    policies, found = gather_actions(paths, sample)
     behaviour = Behaviour(sample, min(steps, 2000))
     states, taken = sample.states[sample.probes], sample.actions[sample.probes]
     unusual = {key: behaviour.unusual(states, own) for key, (own, _) in found.items()}
@@ -113,20 +121,39 @@ def rank(data: Any, paths: dict[tuple[Path, int], Path], discount: float, steps:
             break
         keys.append(THE_DATA)
         now, then = (torch.stack([found[key][i] for key in keys], dim=1) for i in (0, 1))
-        fits = [
-            ranking.estimate(sample, now, then, discount, steps) for _ in range(ranking.CRITICS)
-        ]
+        count = steps if trusted else math.ceil(steps / 4)
+        fits = [ranking.estimate(sample, now, then, discount, count) for _ in range(CRITICS)]
         values = torch.stack(fits, dim=1)  # [policies, critics]
         for key, own in zip(keys if trusted else keys[:-1], values, strict=False):
             distance = float((found[key][0] - taken).square().mean().sqrt() / 2)
             numbers = float(own.mean()), float(own.std()), distance, unusual.get(key, 0.0)
             rows.append(Row(*key, *numbers, trusted, gain=float((own - values[-1]).min())))
-    return sorted(rows, key=lambda row: (0, -row.estimate) if row.trusted else (1, row.unusual))
+
+    near = [row for row in rows if row.trusted]
+    if len(near) > 1 and not sample.goes_on.all():
+        rehearse = Rehearsal(sample, steps)
+        for row in tqdm(near[:-1], "playing in the models", leave=False, mininterval=2):
+            row.model_return = rehearse(policies[row.run, row.step])
+        near[-1].model_return = rehearse.own
+    near.sort(key=lambda row: -(row.estimate if row.model_return is None else row.model_return))
+    rows = near + sorted((row for row in rows if not row.trusted), key=lambda row: row.unusual)
+    best = choice(rows)
+    return sorted(rows, key=lambda row: row is not best)
 
 
 def choice(rows: list[Row]) -> Row | None:
-    """The best that stays with the data, and that every critic puts above the data's own policy."""
-    return next((row for row in rows if row.trusted and row.gain > 0), None)
+    """The best that stays with the data, and that each critic and model puts above the data's own.
+
+    The models cannot tell close returns apart, so among those the longest training wins.
+    """
+    own = next(row for row in rows if row.step is None).model_return
+    better = [row for row in rows if row.trusted and row.gain > 0]
+    if own is None:
+        return max(better, key=lambda row: row.estimate, default=None)
+    returns = [(x.model_return, x) for x in better if x.model_return is not None]
+    top = max((value for value, _ in returns), default=own)
+    close = [row for value, row in returns if value >= max(own, top - CLOSE * abs(top))]
+    return max(close, key=lambda row: (row.step, row.model_return), default=None)
 
 
 def verdict(rows: list[Row]) -> str:
@@ -150,11 +177,15 @@ def verdict(rows: list[Row]) -> str:
 
 
 def table(rows: list[Row]) -> str:
-    lines = [f"{'estimate':>10} {'spread':>8} {'distance':>8} {'unusual':>7} {'step':>9}  run"]
+    lines = [f"{'estimate':>10} {'spread':>8} {'distance':>8} {'unusual':>7}"]
+    has_models = any(row.model_return is not None for row in rows)
+    lines[0] += f"{' model_return' if has_models else ''} {'step':>9}  run"
     for above, row in zip([rows[0], *rows], rows, strict=False):
         if above.trusted and not row.trusted:
             lines.append("These leave the data, so their estimates are guesses. The nearest first:")
         numbers = f"{row.estimate:10.4g} {row.spread:8.2g} {row.distance:8.3f} {row.unusual:7.0%}"
+        if has_models:
+            numbers += " " * 13 if row.model_return is None else f"{row.model_return:13.4g}"
         lines.append(f"{numbers} {row.step or '':>9}  {row.run}")
     return "\n".join(lines)
 
@@ -168,7 +199,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--env_package", default="offline_tasks", help="module that registers the env")
     add("--output", type=user_path, help="also write the ranking to this CSV file")
     add("--discount", type=float, default=0.99, help="of later rewards (default: 0.99)")
-    add("--updates", type=positive, default=8000, help="of the critics (default: 8000)")
+    add("--updates", type=positive, default=4000, help="of each critic and model (default: 4000)")
     add("--seed", type=int, default=0, help="seeds the critics and their batches (default: 0)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--threads", type=positive, default=1, help="CPU threads (default: 1)")

@@ -61,7 +61,7 @@ def test_the_penalty_is_the_largest_norm_of_any_members_deviations(script):
 def test_u_is_in_units_of_its_mean_on_the_data_and_never_pays_for_a_fall(script, falls):
     arrays = random_arrays() | {"terminals": (np.arange(200) % 50 == 49) & falls}
     arrays["rewards"] = np.float32([1, -1] * 100)
-    for reward, coefficient, stored in (1, 0.1, 0.8), (1, 5, -9), (-1, 5, -11):
+    for reward, coefficient, plain, limited in (1, 0.1, 0.8, 0.9), (1, 5, -9, 0), (-1, 5, -11, -1):
         settings = having(script, penalty="fixed", penalty_coef=coefficient)
         agent = paper_agent(script, arrays, normalize=True, n_elites=1, **settings)
         rollouts = script.Rollouts(agent, torch.tensor([[-np.inf] * 5, [np.inf] * 5]))
@@ -69,7 +69,7 @@ def test_u_is_in_units_of_its_mean_on_the_data_and_never_pays_for_a_fall(script,
         rollouts.measure_u()
         fixed_model(agent, means=[reward] * 3, variances=[1e-12, 0.01, 0.04])  # twice the data's u
         batch = rollouts.generate(lambda own=rollouts: own.step(*own.draw()))[0]
-        expected = max(stored, min(reward, 0)) if falls else stored
+        expected = limited if falls else plain
         assert transitions(batch)[2].tolist() == pytest.approx([expected] * 24, abs=1e-3)
 
 

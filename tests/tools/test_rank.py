@@ -72,6 +72,33 @@ def test_no_policy_is_deployed_between_two_habits_or_below_them(tmp_path, capsys
     assert first.startswith("Verdict: deploy none") and cause in first
 
 
+def test_a_fall_beyond_the_critics_horizon_is_seen(tmp_path, capsys):
+    """An action earns its own size, and wears the machine, which recovers slowly or else breaks."""
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(150):
+        wear, habit = 0.0, rng.uniform(1, 5)
+        for step in range(60):
+            action = rng.normal(habit, 0.5)
+            rows.append((wear, action, action, wear := 0.95 * wear + action / 60, step == 59))
+            if wear > 1:
+                break
+    keys = "observations", "actions", "rewards", "next_observations", "timeouts"
+    arrays = dict(zip(keys, np.array(rows).T, strict=True))
+    dataset = write_hdf5(tmp_path / "data.hdf5", arrays | {"terminals": np.array(rows)[:, 3] > 1})
+    (policies := write_run(tmp_path, 0) / "policies").mkdir()
+    for step, action in (1, 3.0), (2, 4.2):
+        (policies / f"{step}.pt2").write_bytes(constant_policy(action))
+    words = [tmp_path, "--dataset", dataset, "--output", tmp_path / "ranking.csv"]
+    rank.main([*map(str, words), "--discount", "0.5", "--updates", "1000"])
+    rows = {
+        x["step"]: x for x in csv.DictReader((tmp_path / "ranking.csv").read_text().splitlines())
+    }
+    assert float(rows["2"]["estimate"]) > float(rows["1"]["estimate"])
+    assert float(rows["2"]["model_return"]) == pytest.approx(4.2 * 25, rel=0.2)
+    assert float(rows["1"]["model_return"]) > max(150, float(rows[""]["model_return"]))
+    assert "step 2" not in capsys.readouterr().out.splitlines()[0]
+
+
 def test_a_users_file_is_not_replaced(tmp_path, capsys):
     (log := tmp_path / "log.csv").write_text("level,valve\n1,2\n")
     with pytest.raises(SystemExit):

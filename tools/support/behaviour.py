@@ -8,7 +8,7 @@ from support.ranking import BATCH, Sample, descend
 MODES = 5  # Gaussians in the mixture, so that the room between two habits counts as empty
 RARE = 0.02  # a mode's least weight in a state, below which it vouches for no action
 UNUSUAL = 3.0  # standard deviations from the nearest mode, as a root mean square over the actions
-MOST_UNUSUAL = 0.05  # share of the states, beyond which a policy has left the data
+MOST_UNUSUAL = 0.2  # share of the states, beyond which a policy has left the data
 
 
 class Behaviour:
@@ -43,6 +43,8 @@ class Behaviour:
     def unusual(self, states: Tensor, actions: Tensor) -> float:
         """The share of the states in which the action is far from every mode."""
         log_weight, mean, sd = self.modes(states)
+        typical = (log_weight.exp()[..., None] * sd).sum(1).mean(0)  # [action]
+        sd = sd.maximum(typical)  # or an action that sits at its bound would allow no change
         deviations = ((actions[:, None] - mean) / sd).square().mean(-1).sqrt()
         is_near = (deviations <= UNUSUAL) & (log_weight.exp() >= RARE)
         return 1 - float(is_near.any(1).float().mean())

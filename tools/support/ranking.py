@@ -18,7 +18,6 @@ from tqdm import tqdm
 
 from support.policies import Exported
 
-CRITICS = 2
 WIDTH, BATCH = 64, 256
 PIECE = 1000  # an episode's steps that stay together, and along which a memory runs
 PROBES = 5000  # states over which the estimate is averaged
@@ -39,13 +38,15 @@ class Sample:
 
     data: Any
     rows: Tensor  # of the data
-    starts: Tensor  # [rows]: a piece begins here
+    ages: Tensor  # [rows]: steps since the episode began
     probes: Tensor  # positions among `rows`
 
     def __post_init__(self) -> None:
         data, rows = self.data, self.rows
         mean, std = data.observations.mean(0), data.observations.std(0, correction=0)
-        scale_states = scaler(mean, std * (std > 2e-7 * mean.abs()))
+        self.mean, self.std = mean, std * (std > 2e-7 * mean.abs())
+        scale_states = scaler(self.mean, self.std)
+        self.starts = self.ages % PIECE == 0  # of the pieces
         low, high = data.action_low, data.action_high
         self.scale_actions = scaler((high + low) / 2, (high - low) / 2)
         self.unit = float(data.rewards[data.rewards != 0].abs().mean().nan_to_num(1))
@@ -60,11 +61,11 @@ def draw_sample(data: Any, most_rows: int) -> Sample:
     everything = torch.arange(len(data.rewards), device=data.rewards.device)
     first = ~is_followed(data).roll(1)
     age = everything - (everything * first).cummax(0).values
-    starts = age % PIECE == 0
-    piece = starts.cumsum(0) - 1
+    piece = (age % PIECE == 0).cumsum(0) - 1
     chosen = torch.rand(int(piece[-1]) + 1, device=piece.device) < most_rows / len(piece)
+    chosen[0] = True  # so that the sample has an episode's start
     rows = everything[chosen[piece]]
-    return Sample(data, rows, starts[rows], torch.randperm(len(rows), device=rows.device)[:PROBES])
+    return Sample(data, rows, age[rows], torch.randperm(len(rows), device=rows.device)[:PROBES])
 
 
 def policy_actions(policy: Exported, sample: Sample) -> tuple[Tensor, Tensor]:
