@@ -1,6 +1,7 @@
 """A building's heating under a PID controller: logs with almost no exploration.
 
     python heating.py data/heating.hdf5    # records 180 days
+    python heating.py heating.csv          # the same, as a plant's historian exports them
     python heating.py runs/heating/*       # prints each policy's cost over the PID's, as CSV
 
 A step is 15 minutes. The actions are the water's temperature (30 to 70 C) and the valve (0 to
@@ -10,6 +11,7 @@ of the log. The reward is minus (0.05 gas + discomfort).
 
 import sys
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from support.runs import read_run
 
 Controller = Callable[[np.ndarray], np.ndarray]  # from [buildings, 6] readings to [buildings, 2]
 MODES = "OCCUPIED", "PREHEAT", "SETBACK"
+TAGS = "ZONE_TEMP.PV OAT.PV ZONE_TEMP.SP SUPPLY_TEMP.SP VALVE.OP GAS_KW.PV MODE"
 DAYS = {19: 14, 16: 3, 10: 3}  # of a trial, by the room's temperature at its start
 BUILDINGS = 20  # in a trial
 
@@ -30,7 +33,7 @@ BUILDINGS = 20  # in a trial
 def simulate(
     policy: Controller, days: int, seed: int, buildings: int, start: float, noise: float = 0
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """Yields each step's readings, actions, rewards, and whether the sensor is out."""
+    """Yields each step's readings, actions, rewards, whether the sensor is out, and the gas."""
     rng = np.random.default_rng(seed)
     room, walls = np.full(buildings, start), np.full(buildings, 17.0)
     weather, pipe = rng.normal(0, 3, buildings), [np.full(buildings, 6.0)] * 4
@@ -65,7 +68,7 @@ def simulate(
         gain = arriving + (mode == "OCCUPIED") - 0.3 * (room - outside) - 0.8 * (room - walls)
         room, walls = room + 0.08 * gain, walls + 0.012 * (room - walls)
         discomfort = np.abs(room - setpoint) if mode == "OCCUPIED" else np.maximum(17 - room, 0)
-        yield readings, action, -(0.05 * gas + discomfort), outage > 0
+        yield readings, action, -(0.05 * gas + discomfort), outage > 0, gas
 
 
 class PID:
@@ -97,13 +100,26 @@ def cost(policy: Controller, start: int) -> float:
     return -float(np.mean([step[2] for step in steps]))
 
 
-def record(path: str) -> None:
+def logged() -> list[np.ndarray]:
     steps = simulate(PID(), 180, seed=0, buildings=1, start=19.0, noise=0.01)
-    readings, actions, rewards, bad = map(np.concatenate, zip(*steps, strict=True))
+    return list(map(np.concatenate, zip(*steps, strict=True)))
+
+
+def record(path: str) -> None:
+    readings, actions, rewards, bad, _ = logged()
     arrays = {"observations": readings, "actions": actions, "rewards": rewards}
     arrays |= {"terminals": np.zeros_like(bad), "timeouts": np.roll(bad, -1)}
     with h5py.File(path, "x") as file:
         file.update({key: column[~bad] for key, column in arrays.items()})
+
+
+def write_csv(path: str) -> None:
+    with open(path, "x") as log:
+        print("Timestamp", *(f"B1.{tag}" for tag in TAGS.split()), sep=",", file=log)
+        for i, (reading, action, _, bad, gas) in enumerate(zip(*logged(), strict=True)):
+            room, *numbers = (f"{x:.2f}" for x in (*reading[:3], *action, gas))
+            time, mode = datetime(2025, 10, 6) + timedelta(minutes=15 * i), reading[3:].argmax()
+            print(time, "Bad Input" if bad else room, *numbers, MODES[mode], sep=",", file=log)
 
 
 def cost_ratios(path: Path) -> list[float]:
@@ -114,6 +130,8 @@ def cost_ratios(path: Path) -> list[float]:
 if __name__ == "__main__":
     if sys.argv[1].endswith(".hdf5"):
         record(sys.argv[1])
+    elif sys.argv[1].endswith(".csv"):
+        write_csv(sys.argv[1])
     else:
         print("arm,updates,seed", *(f"from_{start}" for start in DAYS), sep=",")
         for run in map(read_run, map(Path, sys.argv[1:])):

@@ -43,7 +43,7 @@ def record(run: Run) -> Record:
         "updates": str(evaluations[-1]["step"]),
         "seed": str(run.result["seed"]),
         "status": run.status,
-        "score": f"{fmean(scores[-10:]):.2f}",
+        "score": f"{fmean(scores[len(scores) // 2 :][-10:]):.2f}",
         "data_score": f"{run.result['dataset_score']:.2f}" if run.status == "finished" else "",
         "last_q": f"{evaluations[-1]['q_mean']:.1f}",
         "runaway_q_step": str(run.result.get("runaway_q_step") or ""),

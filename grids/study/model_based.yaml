@@ -1,27 +1,21 @@
-# Do MOPO and MOBA learn? Runs on one task with as many members share their ensemble.
-presets: [presets/laptop]
-seeds: [1, 2]
+# Do MOPO's and MOBA's defaults learn? The networks, the data and the runs are small, to suit two
+# cores. The runs on one task share their ensemble.
+seeds: [1]
 settings:
   checkpoints_path: runs/model_based
-  model_seed: 0
+  n_models: 3
+  model_hidden_dim: 128
+  hidden_dim: 64
+  max_timesteps: 20_000
+  eval_freq: 2000
   n_episodes: 5
+  keep_policies: 0
 blocks:
-  - scripts: [mopo]
-    configs: [halfcheetah_medium]
-    settings: {dataset: &halfcheetah data/halfcheetah_medium_replica.hdf5, eval_freq: 7500}
-  - scripts: [moba]
-    configs: [halfcheetah_medium]
-    settings: {dataset: *halfcheetah, n_models: 14, max_timesteps: 50_000, eval_freq: 1250}
-  - scripts: [mopo]
-    configs: [hopper_medium]
-    seeds: [3, 4]  # 1 and 2 showed the need for this config's settings, so they cannot test them
-    settings: {dataset: &hopper data/hopper_medium_replica.hdf5, max_timesteps: 500_000, eval_freq: 12_500}
-  - scripts: [moba]
-    configs: [hopper_medium]
-    settings: {dataset: *hopper, n_models: 14, eval_freq: 2500}
-  - scripts: [moba]
-    configs: [hopper_medium]
-    settings: {dataset: *hopper, n_models: 14, eval_freq: 2500, penalty: coverage, name: moba_coverage}
-  - scripts: [moba]
-    configs: [hopper_medium]
-    settings: {dataset: *hopper, n_models: 14, eval_freq: 2500, penalty: fixed, name: moba_fixed}
+  - {scripts: mopo, configs: hopper_medium, settings: {dataset: data/hopper_medium_fifth.hdf5}}
+  - {scripts: mopo, configs: walker2d_medium, settings: {dataset: data/walker2d_medium_fifth.hdf5}}
+  - {scripts: mopo, configs: halfcheetah_medium, settings: {dataset: data/halfcheetah_medium_fifth.hdf5}}
+  - {scripts: mopo, configs: hopper_medium_expert, settings: {dataset: data/hopper_medium_expert_fifth.hdf5}}
+  - {scripts: mopo, configs: stand_ins/hopper_mixed}
+  - {scripts: moba, configs: hopper_medium, presets: small_moba, settings: {dataset: data/hopper_medium_fifth.hdf5}}
+  - {scripts: moba, configs: walker2d_medium, presets: small_moba, settings: {dataset: data/walker2d_medium_fifth.hdf5}}
+  - {scripts: moba, configs: halfcheetah_medium, presets: small_moba, settings: {dataset: data/halfcheetah_medium_fifth.hdf5}}

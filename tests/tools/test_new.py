@@ -52,19 +52,14 @@ def test_the_target_pays_for_leaving_the_datas_next_action(script, tmp_path):
     assert agent.bellman_target(batch, torch.zeros(2, 2)).tolist() == pytest.approx([9.1, 10])
 
 
-def test_with_every_diff_it_trains_under_its_own_name(runner, script, tmp_path):
-    walked, further = (
-        re.findall(r"```diff\n(.*?)```", x, re.DOTALL) for x in PAGE.split("## Going")
-    )
-    assert len(walked) == 4 and all(x in new.METHODS["rebrac"].read_text() for x in walked)
-    rebrac = copy_with(
-        script, tmp_path, new.edited(new.source("rebrac", "rebrac"), "".join(further))
-    )
-    folder = Runner(rebrac, runner.dataset, runner.runs).train(max_timesteps=60, policy_lr=0.01)
-    first, *_, last = metrics(folder)
+def test_the_manuals_edits_are_the_ready_rebracs_and_it_trains(runner, script, tmp_path):
+    shown = re.findall(r"```diff\n(.*?)```", PAGE, re.DOTALL)
+    assert len(shown) == 4 and all(x in new.METHODS["rebrac"].read_text() for x in shown)
+    rebrac = copy_with(script, tmp_path, new.source("rebrac", "rebrac"))
+    folder = Runner(rebrac, runner.dataset, runner.runs).train()
     assert folder.name.startswith("rebrac-") and result(folder)["algorithm"] == "rebrac"
-    assert last["clone_loss"] != first["clone_loss"]
-    assert last["actor_penalty"] == pytest.approx(0.005 * 2 * last["bc_error"])
+    last = metrics(folder)[-1]
+    assert last["actor_penalty"] == pytest.approx(0.01 * 2 * last["bc_error"])
 
 
 @pytest.mark.slow

@@ -1,13 +1,14 @@
 """tools/rank.py, on policies whose values are known."""
 
 import csv
-import json
 import os
 import re
 import subprocess
 import sys
 
+import heating
 import numpy as np
+import onnxruntime
 import pytest
 import rank
 import td3_bc
@@ -131,22 +132,26 @@ def test_runs_without_policies_or_with_other_columns_are_named(arrays, tmp_path)
 
 
 @pytest.mark.slow
-def test_the_manuals_example_ends_with_a_policy_that_beats_the_operator(tmp_path):
+def test_the_manuals_example_ends_with_a_guarded_policy_that_beats_the_pid(tmp_path):
     def run(*command):
         variables = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
         return subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
 
-    (tmp_path / "tools").symlink_to(ROOT / "tools")
-    page = (ROOT / "docs/logs.md").read_text(encoding="utf-8")
+    for folder in "algorithms", "benchmark_results", "tools":
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    page, printed = (ROOT / "docs/logs.md").read_text(encoding="utf-8"), ""
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
-        if language == "yaml":
-            (tmp_path / "my_grid.yaml").write_text(code)
-        elif language == "python":
-            printed = run(sys.executable, "-c", code)
-        elif "<run>" in code:
-            best = next(csv.DictReader((tmp_path / "ranking.csv").read_text().splitlines()))
-            run("sh", "-c", code.replace("runs/<run>", best["run"]).replace("<step>", best["step"]))
-        else:
-            run("sh", "-c", code)
-    # At that level the operator sets 0.35, which drains the tank. Above 0.4 fills it.
-    assert json.loads(printed.split()[1]) > 0.45
+        if "<run>" in code:  # as the verdict has it
+            code = re.search(r"python tools/export.py .*", printed)[0]
+        printed = run(*[sys.executable if language == "python" else "sh", "-c", code])
+    assert printed.startswith("water, valve:")
+
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+
+    def policy(readings):
+        return session.run(["actions"], {"observations": np.float32(readings)})[0]
+
+    assert heating.cost(policy, 19) < heating.cost(heating.PID(), 19)
+    assert session.run(["in_range"], {"observations": np.float32([[10, 0, 21, 1, 0, 0]])}) == [
+        False
+    ]

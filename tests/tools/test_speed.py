@@ -58,10 +58,10 @@ def test_scripts_and_peers_take_turns_and_leave_nothing_behind(runner, benchmark
 
 @harness
 def test_a_refusal_is_passed_on_and_the_earlier_figures_stay(benchmark, tmp_path):
-    (tmp_path / "speed.csv").write_text("earlier")
+    (tmp_path / "speed.csv").write_text("name,figure,earlier")
     assert "n_critics must be finite and at least 1" in refusal(benchmark, "td3_bc --n_critics 0")
     assert "did you mean td3_bc?" in refusal(benchmark, "td3bc")
-    assert (tmp_path / "speed.csv").read_text() == "earlier"
+    assert (tmp_path / "speed.csv").read_text() == "name,figure,earlier"
 
 
 @harness
