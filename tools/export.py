@@ -129,7 +129,7 @@ def compare_with_data(policy: Exported, opened: OpenRun) -> tuple[Any, str]:
     torch.manual_seed(0)
     sample = ranking.draw_sample(data, 50_000)
     actions = ranking.policy_actions(policy, sample)[0]
-    unusual = Behaviour(sample).unusual(sample.states[sample.probes], actions)
+    unusual = Behaviour(sample).unusual(actions)
     finding = f"in {unusual:.0%} of the data's states, its action is unlike the logged ones"
     if unusual > MOST_UNUSUAL:
         return limits, f"warning: this policy lies far from its data: {finding}. See tools/rank.py"

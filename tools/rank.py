@@ -44,7 +44,7 @@ from tqdm import tqdm
 Key = tuple[str, int | None]  # a run and a step
 THE_DATA: Key = "the data's own policy", None
 CRITICS = 2
-CLOSE = 0.03  # share by which two returns in the models differ by chance
+CLOSE = 0.03  # share by which two returns in the model differ by chance
 MOST_ROWS = 200_000  # of the data; fewer where the policies' actions would take over 2 GB
 
 
@@ -58,7 +58,7 @@ class Row:
     unusual: float  # the share of states in which its action is unlike the data's
     trusted: bool
     gain: float  # over the data's own policy, by the critic that expects least
-    model_return: float | None = None  # only where episodes can truly end
+    model_return: float | None = None  # only where the model explains the data
 
 
 def load_data(args: argparse.Namespace) -> Any:
@@ -108,8 +108,8 @@ def rank(data: Any, paths: dict[tuple[Path, int], Path], discount: float, steps:
     sample = ranking.draw_sample(data, most_rows)
     policies, found = gather_actions(paths, sample)
     behaviour = Behaviour(sample, min(steps, 2000))
-    states, taken = sample.states[sample.probes], sample.actions[sample.probes]
-    unusual = {key: behaviour.unusual(states, own) for key, (own, _) in found.items()}
+    taken = sample.actions[sample.probes]
+    unusual = {key: behaviour.unusual(own) for key, (own, _) in found.items()}
     logged = sample.scale_actions(data.actions.roll(-1, 0)[sample.rows])
     is_logged = ranking.is_followed(data)[sample.rows, None]
     found[THE_DATA] = taken, logged.where(is_logged, behaviour.draw(sample.next_states)).half()
@@ -130,9 +130,8 @@ def rank(data: Any, paths: dict[tuple[Path, int], Path], discount: float, steps:
             rows.append(Row(*key, *numbers, trusted, gain=float((own - values[-1]).min())))
 
     near = [row for row in rows if row.trusted]
-    if len(near) > 1 and not sample.goes_on.all():
-        rehearse = Rehearsal(sample, steps)
-        for row in tqdm(near[:-1], "playing in the models", leave=False, mininterval=2):
+    if len(near) > 1 and (rehearse := Rehearsal(sample, 2 * steps)).is_sound:
+        for row in tqdm(near[:-1], "playing in the model", leave=False, mininterval=2):
             row.model_return = rehearse(policies[row.run, row.step])
         near[-1].model_return = rehearse.own
     near.sort(key=lambda row: -(row.estimate if row.model_return is None else row.model_return))
@@ -142,14 +141,16 @@ def rank(data: Any, paths: dict[tuple[Path, int], Path], discount: float, steps:
 
 
 def choice(rows: list[Row]) -> Row | None:
-    """The best that stays with the data, and that each critic and model puts above the data's own.
+    """The best that stays with the data, and that every estimate puts above the data's own policy.
 
-    The models cannot tell close returns apart, so among those the longest training wins.
+    Close numbers differ by chance, and critics flatter a young policy. So among the close ones,
+    the longest training wins.
     """
     own = next(row for row in rows if row.step is None).model_return
     better = [row for row in rows if row.trusted and row.gain > 0]
     if own is None:
-        return max(better, key=lambda row: row.estimate, default=None)
+        close = [row for row in better if row.gain >= max(x.gain for x in better) / 2]
+        return max(close, key=lambda row: (row.step, row.gain), default=None)
     returns = [(x.model_return, x) for x in better if x.model_return is not None]
     top = max((value for value, _ in returns), default=own)
     close = [row for value, row in returns if value >= max(own, top - CLOSE * abs(top))]
@@ -199,7 +200,12 @@ def main(argv: list[str] | None = None) -> None:
     add("--env_package", default="offline_tasks", help="module that registers the env")
     add("--output", type=user_path, help="also write the ranking to this CSV file")
     add("--discount", type=float, default=0.99, help="of later rewards (default: 0.99)")
-    add("--updates", type=positive, default=4000, help="of each critic and model (default: 4000)")
+    add(
+        "--updates",
+        type=positive,
+        default=4000,
+        help="of a critic, and half of the model's (default: 4000)",
+    )
     add("--seed", type=int, default=0, help="seeds the critics and their batches (default: 0)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--threads", type=positive, default=1, help="CPU threads (default: 1)")

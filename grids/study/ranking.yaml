@@ -1,5 +1,5 @@
 # Policies of mixed quality for tools/rank.py. The networks are small, to keep the runs short.
-seeds: [1]
+seeds: [2]  # the tool's rule was chosen on seeds 0 and 1
 settings:
   checkpoints_path: runs/ranking
   hidden_dim: 64

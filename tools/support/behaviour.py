@@ -6,9 +6,13 @@ from torch import Tensor, nn
 from support.ranking import BATCH, Sample, descend
 
 MODES = 5  # Gaussians in the mixture, so that the room between two habits counts as empty
-RARE = 0.02  # a mode's least weight in a state, below which it vouches for no action
-UNUSUAL = 3.0  # standard deviations from the nearest mode, as a root mean square over the actions
-MOST_UNUSUAL = 0.2  # share of the states, beyond which a policy has left the data
+RARE = 0.01  # an action is unusual if it is less likely than all but this share of the logged ones
+MOST_UNUSUAL = 1 / 3  # share of the states, beyond which a policy has left the data
+
+
+def log_density(actions: Tensor, log_weight: Tensor, mean: Tensor, sd: Tensor) -> Tensor:
+    errors = ((actions[:, None] - mean) / sd).square() / 2 + sd.log()
+    return (log_weight - errors.sum(-1)).logsumexp(1)
 
 
 class Behaviour:
@@ -22,11 +26,13 @@ class Behaviour:
         adam = torch.optim.Adam(self.network.parameters(), fused=True)
         for step in range(steps):
             rows = torch.randint(len(sample.rows), (BATCH,), device=device)
-            log_weight, mean, sd = self.modes(sample.states[rows])
-            errors = ((sample.actions[rows, None] - mean) / sd).square() / 2 + sd.log()
-            loss = -(log_weight - errors.sum(-1)).logsumexp(1).mean()
+            loss = -log_density(sample.actions[rows], *self.modes(sample.states[rows])).mean()
             descend(adam, loss, 3e-3 * (1 - step / steps))
         self.network.requires_grad_(False)
+        log_weight, mean, sd = self.modes(sample.states[sample.probes])
+        typical = (log_weight.exp()[..., None] * sd).sum(1).median(0).values  # [action]
+        self.at_probes = log_weight, mean, sd.maximum(typical)  # an action at its bound has no sd
+        self.least = log_density(sample.actions[sample.probes], *self.at_probes).quantile(RARE)
 
     def modes(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log weights [batch, modes], and means and sds [batch, modes, action]."""
@@ -40,11 +46,6 @@ class Behaviour:
         chosen = torch.arange(len(states)), log_weight.exp().multinomial(1)[:, 0]
         return torch.normal(mean[chosen], sd[chosen]).clamp(-1, 1)
 
-    def unusual(self, states: Tensor, actions: Tensor) -> float:
-        """The share of the states in which the action is far from every mode."""
-        log_weight, mean, sd = self.modes(states)
-        typical = (log_weight.exp()[..., None] * sd).sum(1).mean(0)  # [action]
-        sd = sd.maximum(typical)  # or an action that sits at its bound would allow no change
-        deviations = ((actions[:, None] - mean) / sd).square().mean(-1).sqrt()
-        is_near = (deviations <= UNUSUAL) & (log_weight.exp() >= RARE)
-        return 1 - float(is_near.any(1).float().mean())
+    def unusual(self, actions: Tensor) -> float:
+        """The share of the sample's probes at which the action is unlike the logged ones."""
+        return float((log_density(actions, *self.at_probes) < self.least).float().mean())

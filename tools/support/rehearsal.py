@@ -1,4 +1,4 @@
-"""Plays policies in models of the data, to see a failure that comes later than a critic looks."""
+"""Plays policies in a model of the data, to see a failure that comes later than a critic looks."""
 
 import math
 from itertools import pairwise
@@ -11,8 +11,9 @@ from tqdm import tqdm
 from support.policies import Exported
 from support.ranking import BATCH, PIECE, Sample, descend
 
-MODELS, EPISODES = 2, 24  # episodes are for each policy in each model
+EPISODES = 32  # for each policy
 EXTRA = 32  # rows in a batch that are from near an episode's start, and as many terminals
+MOST_UNEXPLAINED = 0.2  # by a model whose mean steps can stand for the real ones
 
 
 def network(*sizes: int) -> nn.Module:
@@ -37,9 +38,10 @@ class Model:
         known = F.pad(moved[:, None].expand_as(changes), (0, 1), value=True)
         every = torch.arange(len(inputs), device=inputs.device)
         early, ended = every[sample.ages < 20], every[sample.goes_on == 0]
-        self.bias = math.log1p(EXTRA / BATCH * len(every) / len(ended))  # from the extra terminals
+        # What the extra terminals add to the log odds. Data without any has no endings.
+        self.bias = math.log1p(EXTRA / BATCH * len(every) / len(ended)) if len(ended) else math.inf
 
-        self.dynamics = network(inputs.shape[1], 200, 200, 200, targets.shape[1])
+        self.dynamics = network(inputs.shape[1], 256, 256, 256, targets.shape[1])
         self.ending = network(inputs.shape[1], 64, 64, 1)
         both = nn.ModuleList([self.dynamics, self.ending]).to(inputs.device)
         adam = torch.optim.Adam(both.parameters(), fused=True)
@@ -49,10 +51,14 @@ class Model:
             predicted = self.dynamics(inputs[rows])
             errors = F.huber_loss(predicted, targets[rows], reduction="none", delta=0.1)
             loss = (errors * known[rows]).mean()
-            rows = torch.cat([usual, draw(ended, EXTRA)])
-            log_odds = self.ending(inputs[rows])[:, 0]
-            loss = loss + F.binary_cross_entropy_with_logits(log_odds, 1 - sample.goes_on[rows])
+            if len(ended):
+                rows = torch.cat([usual, draw(ended, EXTRA)])
+                log_odds = self.ending(inputs[rows])[:, 0]
+                loss = loss + F.binary_cross_entropy_with_logits(log_odds, 1 - sample.goes_on[rows])
             descend(adam, loss, 3e-3 * (1 - step / steps))
+        both.requires_grad_(False)
+        errors = (self.dynamics(inputs[sample.probes]) - targets[sample.probes]).square()
+        self.unexplained = float((errors * known[sample.probes]).mean())  # share of the variance
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """[batch, state + 2]: the change, the reward, and the chance of going on."""
@@ -63,12 +69,13 @@ class Model:
 class Rehearsal:
     """Episodes from logged starts, each for as long as the logged one could last.
 
-    One that leaves the data's range is over, and pays any cost that the rest of it could have.
+    One that leaves the data's range is over, and pays the data's highest costs until its end.
     """
 
     def __init__(self, sample: Sample, steps: int) -> None:
         self.sample = sample
-        self.models = [Model(sample, steps) for _ in range(MODELS)]
+        self.model = Model(sample, steps)
+        self.is_sound = self.model.unexplained <= MOST_UNEXPLAINED
         is_first, is_early = sample.ages == 0, sample.ages < PIECE
         episodes, first = is_first.cumsum(0)[is_early] - 1, is_first.nonzero()[:, 0]
         returns, lengths = episodes.bincount(sample.rewards[is_early]), episodes.bincount()
@@ -76,16 +83,16 @@ class Rehearsal:
         time_limit = lengths.max() if was_cut[lengths.argmax()] else PIECE
         ranks = (torch.arange(EPISODES) + 0.5) / EPISODES * len(first)
         chosen = returns.argsort()[ranks.long()]  # from the worst logged episode to the best
-        self.starts = sample.states[first[chosen]].repeat(MODELS, 1)
-        self.lengths = lengths.where(was_cut, time_limit)[chosen].repeat(MODELS)
+        self.starts = sample.states[first[chosen]]
+        self.lengths = lengths.where(was_cut, time_limit)[chosen]
         self.own = sample.unit * float(returns[chosen].mean())  # the data's own policy's
-        self.worst = sample.rewards.min().clamp(max=0)
+        self.worst = sample.rewards.quantile(0.05).clamp(max=0)
         low, high = torch.cat([sample.states, sample.next_states]).aminmax(dim=0)
         self.limits = low - (high - low) / 10 - 1e-3, high + (high - low) / 10 + 1e-3
 
     @torch.no_grad()
     def __call__(self, policy: Exported) -> float:
-        """The mean return in the model that expects least, in the rewards' units."""
+        """The mean return in the rewards' units."""
         sample, states = self.sample, self.starts
         alive, total = states.new_ones(len(states)), states.new_zeros(len(states))
         memory = [torch.zeros(len(states), policy.memory_size)] if policy.memory_size else []
@@ -93,8 +100,7 @@ class Rehearsal:
             outputs = policy.module((sample.mean + sample.std * states).cpu(), *memory)
             actions, *memory = outputs if memory else [outputs]
             actions = sample.scale_actions(actions.to(states.device))
-            parts = torch.cat([states, actions], dim=1).chunk(MODELS)
-            step = torch.cat([model(x) for model, x in zip(self.models, parts, strict=True)])
+            step = self.model(torch.cat([states, actions], dim=1))
             reached = states + step[:, :-2]
             states = reached.clamp(*self.limits)
             total += alive * step[:, -2]
@@ -104,4 +110,4 @@ class Rehearsal:
             alive *= ~has_left
             if alive.max() < 0.01:
                 break
-        return sample.unit * float(total.view(MODELS, -1).mean(1).min())
+        return sample.unit * float(total.mean())
