@@ -799,6 +799,8 @@ def train(config: Config) -> None:
     data = load_data(config)
     data.rewards = training_rewards(config, data)
     agent = Agent(config, data)
+    if agent.is_leashed and not agent.can_improve:
+        say("note: all rewards are the same, so no action is better, and the policy is the clone")
     with Run(config, agent) as run:  # finds its folder, and resumes from a checkpoint there
         update = run.accelerate(agent.update, agent.draw)
         for step in range(run.progress.step + 1, run.last_step + 1):

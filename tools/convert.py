@@ -14,6 +14,7 @@ stops and names the flag that decides.
 
 import argparse
 import shlex
+import sys
 import zipfile
 from pathlib import Path
 
@@ -86,7 +87,11 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
     add("--step_limit", type=positive, help="or: an episode of this many steps has timed out")
     add("--outliers", choices=["drop", "keep"], help="rows with a value far from all others")
     add("--reset_steps", choices=["drop", "keep"], help="the row that follows each episode")
-    args = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if "--reward" in words[:-1]:  # as a word of its own, `-cost` would be taken for a flag
+        at = words.index("--reward")
+        words[at : at + 2] = [f"--reward={words[at + 1]}"]
+    args = parser.parse_args(words)
     args.output = check_output(parser, args)
     if any(args.output.resolve().is_relative_to(path.resolve()) for path in args.sources):
         parser.error("--output must lie outside the source")

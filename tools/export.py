@@ -19,7 +19,15 @@ import numpy as np
 import torch
 from support import ranking
 from support.behaviour import MOST_UNUSUAL, Behaviour
-from support.common import blame, check_output, new_file, new_parser, positive, user_path
+from support.common import (
+    blame,
+    check_output,
+    new_file,
+    new_parser,
+    positive,
+    run_command,
+    user_path,
+)
 from support.opened import OpenRun
 from support.policies import Exported
 from support.runs import kept_policies
@@ -180,4 +188,4 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_command(main)

@@ -12,7 +12,7 @@ import re
 import shlex
 from pathlib import Path
 
-from support.common import blame, new_file, new_parser, user_path
+from support.common import blame, new_file, new_parser, run_command, user_path
 from support.shipped import ROOT, find
 
 METHODS = {path.stem: path for path in ROOT.glob("tools/methods/*.diff")}
@@ -73,4 +73,4 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_command(main)

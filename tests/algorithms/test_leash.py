@@ -22,7 +22,6 @@ from helpers import (
 from torch.func import grad
 
 pytestmark = no_export
-only_here = pytest.mark.parametrize("script", ["cure_td3_bc"], indirect=True)
 
 
 def test_the_loss_by_hand():
@@ -105,7 +104,7 @@ def test_a_target_follows_the_data_to_its_episodes_end_if_the_clone_explains_it(
         assert torch.equal(batch.next_states[row], expected)
 
 
-@only_here
+@pytest.mark.parametrize("script", ["cure_td3_bc", "cure_cql"], indirect=True)
 @pytest.mark.parametrize(
     ("reward", "falls", "is_clone"), [(0, True, True), (2, False, True), (2, True, False)]
 )

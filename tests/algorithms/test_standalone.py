@@ -44,7 +44,7 @@ def definitions(name):
 
 
 CHANGED = {
-    "cure_cql": "actor_loss batch bellman_target critic_loss draw policy update",
+    "cure_cql": "actor_loss batch bellman_target critic_loss draw policy train update",
     "cure_td3_bc": "batch bellman_target draw policy train update",
 }
 

@@ -179,7 +179,7 @@ def test_load_model_on_other_data(runner, arrays):
 
     first = runner.train(**data(0))
     assert "the actions lie outside its bounds" in runner.refuse(load_model=first, **data(30))
-    nearby = runner.train(load_model=first, **data(0.2, rewards=3000 * arrays["rewards"]))
+    nearby = runner.train(load_model=first, **data(0.2, rewards=3e5 * arrays["rewards"]))
     assert (abs(act(nearby / "policy.pt2", torch.zeros(1, 3)) - 50) < 10).all()
     assert result(nearby)["reward_unit"] > 1000
     flat = runner.train(**data(0, observations=arrays["observations"] * [1, 0, 1]))

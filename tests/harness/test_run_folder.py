@@ -50,7 +50,7 @@ def test_the_files_and_what_is_printed(runner, arrays, capsys):
     )
     assert all(row["steps_per_second"] > 0 for row in evaluations[1:])  # the first two may compile
 
-    final = np.mean([row["eval_return"] for row in evaluations[-10:]])
+    final = np.mean([row["eval_return"] for row in evaluations if row["step"] > 12.5][-10:])
     data_return = arrays["rewards"].sum() / 30
     expected = {
         "algorithm": runner.script.ALGORITHM,

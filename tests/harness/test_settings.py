@@ -5,6 +5,7 @@ import inspect
 import math
 import re
 import sys
+from functools import partial
 
 import collect
 import pyrallis
@@ -219,6 +220,8 @@ def test_env_kwargs_keep_their_types(script, parse):
         ("cure_td3_bc", "cure_constant_alpha: 2", "max_alpha: 7"),
         ("cure_td3_bc", "leash: 1", "cure_alpha_lr: 7"),
         ("cure_td3_bc", "leash: 0", "n_step: 7"),
+        ("cure_cql", "leash: 1", "backup_entropy: true"),
+        ("mopo", "leash: 0", "poor_episode_weight: 1"),
         ("cure_cql", "cure_threshold: false", "cure_quantile: 0.7"),
         ("cure_cql", "cure_stability: anchor", "cure_target_penalty: 7"),
         ("cure_cql", "cure_stability: lagrangian", "cql_alpha: 7"),
@@ -228,6 +231,8 @@ def test_env_kwargs_keep_their_types(script, parse):
     indirect=["script"],
 )
 def test_a_setting_that_a_switch_leaves_idle_is_refused_or_else_overridden(parse, switch, setting):
+    if switch.startswith(("cure_threshold", "cure_stability")):  # of the paper's form
+        parse = partial(parse, "leash: 0")
     expected = f"{setting.split(':')[0]} has no effect while {switch.split(':')[0]} is"
     assert expected in refusal(parse, f"{switch}\n{setting}")
     assert expected in refusal(parse, switch, setting)

@@ -191,6 +191,11 @@ def test_a_formula_reads_this_row_and_the_next_in_its_episode(converted):
         assert cause in refusal(converted, CLEAN, "--reward", formula)
 
 
+def test_a_reward_may_begin_with_a_minus(converted):
+    found = converted(CLEAN, base="--observations level --actions valve --reward -profit")
+    np.testing.assert_equal(found["rewards"], -EXPECTED["rewards"])
+
+
 def test_each_file_ends_an_episode_and_has_its_own_order_of_columns(tmp_path):
     (tmp_path / "1.csv").write_text("x,u,r\n1,0.1,5\n2,0.2,6")
     (tmp_path / "2.csv").write_text("r;x;u\n7;3;0.3\n8;4;0.4")
@@ -226,6 +231,8 @@ def test_text_and_history_are_built_as_the_metadata_says(converted, tmp_path):
     assert found["observations"].tolist() == [[entry(x, i) for x in inputs] for i in (2, 3, 6, 7)]
     assert columns(tmp_path)["observations"][2:7:4] == ["mode=Öl", "u[t-1]"]
     assert (len(inputs), ends(found)) == (11, [1, 3])
+    spelled = table("x,u,r", ["Off", "OFF."], [1, 2], [1, 2])
+    assert "has both 'OFF.' and 'Off'" in refusal(converted, spelled, base=PLAIN)
     with_units = table("x,u,r", ["20 %", "30 %"], [1, 2], [1, 2])
     assert "has '20 %', which is not a number" in refusal(converted, with_units, base=PLAIN)
 

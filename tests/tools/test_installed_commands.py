@@ -51,7 +51,8 @@ def test_a_script_gets_the_users_config_or_else_the_shipped_one(started, tmp_pat
 def test_a_new_method_starts_as_a_copy_and_replaces_nothing(tmp_path):
     new.main(["moba", "paper/v1.2", "--config", "hopper_random"])
     script, config = tmp_path / "paper/v1.2.py", tmp_path / "paper/hopper_random.yaml"
-    assert script.read_bytes() == (ROOT / "algorithms/moba.py").read_bytes()
+    original = (ROOT / "algorithms/moba.py").read_text()
+    assert script.read_text() == original.replace('ALGORITHM = "moba"', 'ALGORITHM = "v1.2"')
     assert config.read_bytes() == (ROOT / "configs/hopper_random.yaml").read_bytes()
     for path in script, config:
         path.write_text("mine")

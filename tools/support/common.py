@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import h5py
@@ -27,6 +27,7 @@ def new_parser(description: str | None) -> argparse.ArgumentParser:
 
 def run_command(main: Callable[[], int | None]) -> None:
     """Ctrl-C ends it without a traceback, and so does a reader that leaves, as `head` does."""
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # users' names
     try:
         sys.exit(main())
     except KeyboardInterrupt:

@@ -1,5 +1,6 @@
 """Turns tables of logs into steps."""
 
+import unicodedata
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,15 @@ def read_formula(text: str, names: list[str]) -> tuple[pl.Expr, dict[str, str]]:
     return formula, {term: roles.resolve(name, names)[0] for term, name in own.items()}
 
 
+def refuse_spellings(name: str, values: list[str]) -> None:
+    """Two ways to type one value would become two entries."""
+    seen: dict[str, str] = {}
+    for value in values:
+        plain = unicodedata.normalize("NFKC", value).casefold().strip(".\0")
+        if seen.setdefault(plain, value) != value:
+            raise ValueError(f"{name} has both {seen[plain]!a} and {value!a}; spell them alike")
+
+
 class Table:
     """The used columns of a sheet. Their bad cells are refused, or their rows marked."""
 
@@ -72,6 +82,7 @@ class Table:
                 values = column.filter(~self.sheet.bad).unique().sort().to_list()
                 if len(values) > MOST_VALUES:
                     raise ValueError(f"{name} has {len(values):,} texts, of at most {MOST_VALUES}")
+                refuse_spellings(name, values)
                 parts += [column.eq_missing(value).to_numpy() for value in values]
                 inputs += [{"column": name, "equals": value} for value in values]
             else:
