@@ -14,23 +14,27 @@ from support.sweeps.grid import read_jobs
 PAGE = (ROOT / "benchmark_results/README.md").read_text(encoding="utf-8")
 
 
-STUDIES = ["default", "adroit", "antmaze", "model_based", "paper", "precision"]
+STUDIES = ["default", "adroit", "antmaze", "cql", "model_based", "paper", "precision"]
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", [*STUDIES, "iql"])
 def test_a_studys_table(name):
     column = "precision" if name == "precision" else "arm"
     assert study.table(study.read_records(name), column) in PAGE
 
 
-def test_the_readmes_means_are_those_of_the_records():
-    def mean(name, data, arm):
-        rows = [x for x in study.read_records(name) if x["arm"] == arm and data in x["data"]]
-        return f"{fmean(float(x['score']) for x in rows):.0f}" if rows else ""
-
-    for name, data in ("default", ""), ("adroit", "expert"), ("adroit", "human"), ("antmaze", ""):
-        cells = " | ".join(mean(name, data, arm) for arm in ("bc", "td3_bc", "cure_td3_bc"))
-        assert f"| {cells} |" in (ROOT / "README.md").read_text(encoding="utf-8")
+def test_the_readmes_scores_are_those_of_the_records():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    rows = [row for name in ("default", "cql", "model_based") for row in study.read_records(name)]
+    for arm in "bc", "td3_bc", "cure_td3_bc", "cure_cql", "mopo", "moba":
+        means = []
+        for robot in "hopper", "walker2d", "halfcheetah":
+            data = f"{robot}_medium_replica", f"{robot}_medium_fifth"
+            means.append(
+                fmean(float(x["score"]) for x in rows if x["arm"] == arm and x["data"] in data)
+            )
+        label = "Cloning" if arm == "bc" else f"`{arm}`"
+        assert f"| {label} | {' | '.join(f'{mean:.0f}' for mean in means)} |" in readme
 
 
 def test_the_mean_counts_each_dataset_once_and_needs_them_all():

@@ -73,7 +73,7 @@ def test_the_sweep_the_table_and_the_plot(runner, script, tmp_path, monkeypatch,
     )
     assert sweep.main([*sweeping, *flags(runner.settings), "--seed", "1"]) == 0
     report.main(reporting)
-    assert "| rebrac | td3_bc |" in capsys.readouterr().out
+    assert "critic_bc_coef=0.1 | td3_bc |" in capsys.readouterr().out
     plot.main(plotting)
     assert (tmp_path / "curves.png").exists()
 

@@ -48,4 +48,6 @@ class Behaviour:
 
     def unusual(self, actions: Tensor) -> float:
         """The share of the sample's probes at which the action is unlike the logged ones."""
-        return float((log_density(actions, *self.at_probes) < self.least).float().mean())
+        inward = actions.clamp(-0.9, 0.9)  # Gaussians thin out at a bound, even on uniform play
+        own, near = (log_density(x, *self.at_probes) for x in (actions, inward))
+        return float((own.maximum(near) < self.least).float().mean())
