@@ -16,7 +16,7 @@ import torch
 from fake_runs import write_run
 from helpers import ROOT, act, make_agent, random_arrays, refusal, write_hdf5
 from support import ranking
-from support.behaviour import Behaviour
+from support.behaviour import MOST_UNUSUAL, Behaviour
 from support.policies import Exported
 
 
@@ -77,8 +77,9 @@ def test_no_policy_is_deployed_between_two_habits_or_below_them(tmp_path, capsys
 def test_an_action_at_its_bound_is_usual_on_random_play():
     arrays = random_arrays(4000) | {"actions": np.random.default_rng(0).uniform(-1, 1, (4000, 1))}
     data = make_agent(td3_bc, arrays | {"actions": np.float32(arrays["actions"])}).data
+    torch.manual_seed(0)
     behaviour = Behaviour(ranking.draw_sample(data, 10**6), steps=400)
-    assert behaviour.unusual(torch.ones(4000, 1)) < 0.1
+    assert behaviour.unusual(torch.ones(4000, 1)) < MOST_UNUSUAL
 
 
 def test_a_fall_beyond_the_critics_horizon_is_seen(tmp_path, capsys):
