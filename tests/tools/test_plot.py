@@ -110,7 +110,7 @@ def test_the_cure_figure_shows_the_runs_own_u_and_alpha(runner, tmp_path):
 
 @moba
 def test_the_moba_figure_changes_only_the_context_that_epsilon_sees(runner, tmp_path):
-    folder = runner.train(fix_omega=True)  # this toy's members all but agree
+    folder = runner.train(fix_omega=True, normalize=False)  # this toy's members all but agree
     logged, omega = papers.penalty_terms(OpenRun(folder), 50, 0)
     assert len({float(terms["rollout_u"]) for terms in logged.values()}) == 1
     assert len({float(terms["rollout_penalty"]) for terms in logged.values()}) == 3
