@@ -37,9 +37,7 @@ class Steps:
     columns: dict[str, Any] = field(default_factory=dict)  # names of observations and actions
     env_flags: list[str] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)  # rows, by the reason
-
-    def __post_init__(self) -> None:
-        self.terminals_come_in_runs = False  # as in AntMaze
+    terminals_come_in_runs: bool = False  # as in AntMaze
 
     @property
     def ends(self) -> np.ndarray:
@@ -100,7 +98,8 @@ class Steps:
 
     def keep_share(self, share: float, best: bool, seed: int) -> None:
         ends, terminals = self.ends, self.arrays["terminals"]
-        if (terminals & np.roll(terminals, 1) & ends).sum() > terminals.sum() / 2 < (~ends).sum():
+        repeated, half = terminals & np.roll(terminals, 1) & ends, terminals.sum() / 2
+        if repeated.sum() > half and (~ends).sum() > half:
             raise ValueError("its terminals come in runs; name its task with --env, as for AntMaze")
         episodes = ends.cumsum() - ends
         returns = np.bincount(episodes, self.arrays["rewards"])
@@ -113,9 +112,9 @@ class Steps:
         self.origin += f", {which} {len(kept):,} of its {len(returns):,} episodes"
 
     def summary(self) -> str:
-        arrays, trained = self.arrays, self.trained
+        arrays, trained, ends = self.arrays, self.trained, self.ends
         dropped = self.dropped + Counter({"end an episode with no next state": (~trained).sum()})
-        episodes = len(np.unique((self.ends.cumsum() - self.ends)[trained]))
+        episodes = len(np.unique((ends.cumsum() - ends)[trained]))
         mean = arrays["rewards"][trained].sum(dtype=float) / episodes
         lines = [f"{trained.sum():,} rows of {trained.sum() + dropped.total():,}"]
         lines += [f"  without {count:,} that {reason}" for reason, count in dropped.items()]

@@ -191,7 +191,8 @@ def read(paths: list[Path], args: Namespace) -> Steps:
     steps.settle_resets(args.reset_steps)
 
     described = inputs["observations"]
-    described = described + add_history(steps, described + inputs["actions"], args.history or 0)
+    if args.history:
+        described = described + add_history(steps, described + inputs["actions"], args.history)
     steps.columns = {"observations": [*map(label, described)]}
     steps.columns["actions"] = [*map(label, inputs["actions"])]
     if any(len(entry) > 1 for entry in described):
