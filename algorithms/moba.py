@@ -1,7 +1,7 @@
-"""MOBA: a recurrent policy on long rollouts of many models, with a penalty that adapts by step.
+"""MOBA: long rollouts of many models, a penalty that adapts by step, and an optional memory.
 
 Each rollout stays with one member of the ensemble, so a policy that reads its history can tell
-which dynamics it is in. MOPO's penalty is then relaxed by the policy's confidence, epsilon, and by
+which dynamics it is in. MOPO's penalty is relaxed by the policy's confidence, epsilon, and by
 the models' disagreement, omega. A leash holds the policy near a clone of the data, as in MOPO.
 
     model     sum_i mean ((mean_i - (s' - s, r))^2 / variance_i + log variance_i)
@@ -27,7 +27,10 @@ divides u by its mean on the data. Where episodes can end, only the penalty beyo
 counts, and it takes no reward below 0. w is small in the worse half of the episodes. Where no
 bounds say where episodes end, the model learns it.
 
-configs/presets/paper.yaml has the paper's settings, with no leash.
+The default also has no memory: h is 0 until `gru_dim` is set. A memory tells real histories from
+imagined ones, and once deployed, the policy then leaves out what it learned in the model.
+
+configs/presets/paper.yaml has the paper's settings, with the memory and no leash.
 
 In both forms omega is capped at 1, so that lambda = 1 - epsilon omega stays in [0, 1]; the penalty
 has a coefficient; updates see windows of a rollout; and states, rewards and targets are clipped.
@@ -115,8 +118,8 @@ class Config:
     min_explained: float = 0.1  # least share of the variance that the model must explain; 0 is off
 
     rollout_freq: int = 1000  # updates in an epoch, which begins with new rollouts
-    rollout_batch_size: int = 2000  # rollouts in an epoch
-    rollout_length: int = 100  # the horizon: most steps in a rollout
+    rollout_batch_size: int = 1000  # rollouts in an epoch
+    rollout_length: int = 50  # the horizon: most steps in a rollout
     retain_epochs: int = 5  # the buffer keeps the rollouts of this many epochs
     penalty_coef: float = 1.0  # weight of the uncertainty in the stored reward
     leash: float = 2.0  # distance from a clone of the data, in sds of the data's noise; 0 is none
@@ -128,9 +131,9 @@ class Config:
     penalty_context: str = "learned"  # the context that epsilon sees: learned, noisy or random
     context_noise: float = 0.5  # sd of the noise in a noisy context
 
-    gru_dim: int = 128  # size of each GRU's hidden state
+    gru_dim: int = 0  # size of each GRU's hidden state; 0 is no memory, and the paper has 128
     context_dim: int = 16  # size of the context z
-    window_length: int = 10  # steps in a training window
+    window_length: int = 10  # steps in a training window; without a memory there is one
     history_refresh_epochs: int = 4  # epochs between runs of the GRUs over the data
 
     seed: int = 0  # seeds the weights, the batches, the rollouts and the evaluation
@@ -178,8 +181,8 @@ class Config:
         check_range(self, 1e-6, 1, "poor_episode_weight")
         check_range(self, 0, self.n_models, "n_elites")
         check_range(self, -1, 2**32 - 1, "model_seed")
-        check_range(self, 1, math.inf, "gru_dim", "context_dim", "window_length")
-        check_range(self, 1, math.inf, "history_refresh_epochs")
+        check_range(self, 0, math.inf, "gru_dim")
+        check_range(self, 1, math.inf, "context_dim", "window_length", "history_refresh_epochs")
         require(self.discount < 1, "discount must be below 1, which bounds the targets")
         known = self.penalty in ("paper", "coverage", "fixed")
         require(known, "penalty must be paper, coverage or fixed")
@@ -190,12 +193,23 @@ class Config:
     def fit_seed(self) -> int:
         return self.seed if self.model_seed < 0 else self.model_seed
 
+    @property
+    def gru_size(self) -> int:
+        return self.gru_dim or 1  # without a memory, a single 0 stands in for it
+
+    @property
+    def window(self) -> int:
+        return self.window_length if self.gru_dim else 1
+
     def unused(self) -> dict[str, str]:
         """Settings that can have no effect as things stand, each with the switch that says so."""
         unused = {} if self.leash else {"poor_episode_weight": "leash"}
         if self.penalty_context != "noisy":
             unused["context_noise"] = "penalty_context"
         context = ["penalty_context", "context_noise"]
+        if not self.gru_dim:
+            memory = ["context_dim", "window_length", "history_refresh_epochs"]
+            unused |= dict.fromkeys([*context, *memory], "gru_dim")
         if self.fix_epsilon:
             unused |= dict.fromkeys(context, "fix_epsilon")
         if self.penalty == "fixed":
@@ -525,6 +539,11 @@ class GRU(nn.GRUCell):
         return torch.stack(outputs, dim=1)
 
 
+class NoMemory(GRU):
+    def unroll(self, hidden: Tensor, states: Tensor, previous_actions: Tensor) -> Tensor:
+        return torch.zeros_like(states[..., :1])
+
+
 class Clone(MLP):
     """mu(s) before its tanh, and v: the variance that it leaves unexplained in each action."""
 
@@ -539,7 +558,7 @@ class Actor(nn.Module):
     def __init__(self, state_dim: int, action_dim: int, config: Config) -> None:
         super().__init__()
         hidden = [config.hidden_dim] * 2
-        self.context = nn.Sequential(nn.Linear(config.gru_dim, config.context_dim), nn.Tanh())
+        self.context = nn.Sequential(nn.Linear(config.gru_size, config.context_dim), nn.Tanh())
         self.mlp = MLP([config.context_dim + state_dim, *hidden, 2 * action_dim])
         self.clone = Clone([state_dim, *hidden, action_dim]) if config.leash else None
 
@@ -558,7 +577,7 @@ class Critic(MLP):
 
     def __init__(self, sizes: list[int], config: Config) -> None:
         super().__init__([config.context_dim + sizes[0], *sizes[1:]], config.critic_layer_norm)
-        self.context = nn.Sequential(nn.Linear(config.gru_dim, config.context_dim), nn.Tanh())
+        self.context = nn.Sequential(nn.Linear(config.gru_size, config.context_dim), nn.Tanh())
 
     def forward(self, *inputs: Tensor) -> Tensor:
         hidden, states, actions = inputs
@@ -615,16 +634,17 @@ class Policy(nn.Module):
         self.state_scaler = state_scaler
         self.actor = actor
         self.action_scaler = action_scaler
-        self.memory_size = actor.gru.hidden_size + len(action_scaler.center)
+        self.gru_dim = 0 if isinstance(actor.gru, NoMemory) else actor.gru.hidden_size
+        self.memory_size = self.gru_dim + len(action_scaler.center)
 
     def forward(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The memory is the GRU's state and the previous action: zero at an episode's start."""
         states = self.state_scaler(observations)
-        size = self.actor.gru.hidden_size
+        size = self.gru_dim
         hidden, previous = memory[:, :size], memory[:, size:]
         hidden = self.actor.gru.unroll(hidden, states[:, None], previous[:, None])[:, 0]
         actions = self.actor.head(hidden, states)[0].tanh()
-        return self.action_scaler.invert(actions), torch.cat([hidden, actions], dim=-1)
+        return self.action_scaler.invert(actions), torch.cat([hidden[:, :size], actions], dim=-1)
 
 
 # ------------------------------------------- The update -------------------------------------------
@@ -651,7 +671,7 @@ class History(nn.Module):
     Large data has them for every `stride`-th row only, and windows and rollouts start at those.
     """
 
-    MAX_ROWS = 2_000_000  # 2 GB at the default gru_dim
+    MAX_ROWS = 2_000_000  # 2 GB at the paper's gru_dim
     MAX_STEPS = 1000  # a longer episode is cut into pieces, which the GRUs run over side by side
 
     def __init__(self, config: Config, data: Data, grus: list[GRU]) -> None:
@@ -659,14 +679,14 @@ class History(nn.Module):
         self.grus = nn.ModuleList(copy.deepcopy(grus))
         self.period = -1
         self.interval = config.history_refresh_epochs * config.rollout_freq
-        self.stride = math.ceil(len(data.rewards) / self.MAX_ROWS)
+        self.stride = math.ceil(len(data.rewards) / self.MAX_ROWS) if config.gru_dim else 1
         jumps = (data.next_observations != data.observations.roll(-1, 0)).any(1)
         ends = data.ends | jumps  # shuffled rows have no history
         rows = torch.arange(len(ends), device=ends.device)
         ages = rows - (rows * ends.roll(1)).cummax(0).values  # steps since the episode's start
         self.ends = nn.Buffer(ends | ((ages + 1) % self.MAX_STEPS == 0), persistent=False)
         with blame("no room for the data's hidden states; lower gru_dim"):
-            hidden = data.rewards.new_zeros(len(self.ends[:: self.stride]), 2, config.gru_dim)
+            hidden = data.rewards.new_zeros(len(self.ends[:: self.stride]), 2, config.gru_size)
         self.hidden = nn.Buffer(hidden, persistent=False)
 
     def draw(self, n: int) -> Tensor:
@@ -677,7 +697,7 @@ class History(nn.Module):
 
     def refresh_if_due(self, agent: "Agent", step: int) -> None:
         period, offset = divmod(step - 1, self.interval)
-        if period == self.period:
+        if period == self.period or not agent.config.gru_dim:
             return
         self.period = period
         if offset == 0:  # otherwise the run has just resumed, and the stored weights hold
@@ -711,7 +731,7 @@ class Buffer(nn.Module):
 
     def __init__(self, example: Batch, config: Config) -> None:
         super().__init__()
-        windows = math.ceil(config.rollout_length / config.window_length)
+        windows = math.ceil(config.rollout_length / config.window)
         self.capacity = config.retain_epochs * config.rollout_batch_size * windows
         self.counts = nn.Buffer(torch.zeros(config.retain_epochs, dtype=torch.long))  # by epoch
         with blame("no room for the rollouts; lower rollout_batch_size or retain_epochs"):
@@ -807,7 +827,8 @@ class Agent(nn.Module):
         self.largest_bonus = action_dim * math.log(2)  # the most entropy in a Bellman target
 
         sizes = [state_dim + action_dim, config.hidden_dim, config.hidden_dim, 1]
-        grus = [GRU(state_dim + action_dim, config.gru_dim) for _ in range(2)]
+        memory = GRU if config.gru_dim else NoMemory
+        grus = [memory(state_dim + action_dim, config.gru_size) for _ in range(2)]
         self.actor = Recurrent(grus[0], Actor(state_dim, action_dim, config))
         members: list[MLP] = [Critic(sizes, config) for _ in range(config.n_critics)]
         self.critics = Recurrent(grus[1], Critics(members))
@@ -832,7 +853,7 @@ class Agent(nn.Module):
         """Real and imagined entries in one batch, two noises, and rows for the clone."""
         size, action_dim = self.config.batch_size, self.data.actions.shape[1]
         real = int(self.config.real_ratio * size)
-        noise = torch.randn(2, size, self.config.window_length, action_dim, device=self.device)
+        noise = torch.randn(2, size, self.config.window, action_dim, device=self.device)
         rows = self.history.draw(real)
         pairs = zip(self.batch(rows), self.buffer(self.buffer.draw(size - real)), strict=True)
         return Batch(*map(torch.cat, pairs)), noise, self.draw_for_clone()
@@ -850,7 +871,7 @@ class Agent(nn.Module):
     def batch(self, first: Tensor) -> Batch:
         """The data's windows that start at the rows `first`."""
         data = self.data
-        steps = torch.arange(self.config.window_length, device=first.device)
+        steps = torch.arange(self.config.window, device=first.device)
         rows = (first[:, None] + steps).clamp(max=len(data.rewards) - 1)
         states = [data.observations[first, None], data.next_observations[rows]]
         actions = [self.previous_actions(first)[:, None], self.action_scaler(data.actions[rows])]
@@ -990,7 +1011,7 @@ class Rollouts:
         self.states = bounds.new_zeros(n, bounds.shape[1])  # in the data's units
         self.alive = bounds.new_ones(n, dtype=torch.bool)
         self.elites = bounds.new_zeros(n, dtype=torch.long)
-        self.hidden = bounds.new_zeros(n, 2, self.config.gru_dim)
+        self.hidden = bounds.new_zeros(n, 2, self.config.gru_size)
         self.actions = bounds.new_zeros(n, agent.data.actions.shape[1])  # the previous ones
 
         low, high = agent.data.observations.aminmax(dim=0)  # for limits against runaway states
@@ -1065,7 +1086,7 @@ class Rollouts:
         terms = adaptive_weight(config, gaussian[1], mean[elites], variance[elites])
         u = uncertainty(variance) / agent.u_unit
         rewards = rewards.clamp(*agent.reward_range())  # after the penalty, a clip would erase it
-        penalty = self.limit(agent.penalty_coef * terms["lambda"] * u, rewards)
+        penalty = terms["lambda"] * self.limit(agent.penalty_coef * u, rewards)
         valid = valid & penalty.isfinite() & terms["rho"].isfinite()
         rewards = rewards - penalty
 
@@ -1081,7 +1102,7 @@ class Rollouts:
         """New entries for the buffer, and their metrics. `step` is `self.step` with its noise."""
         self.reset()
         columns: Metrics = {}
-        size = self.config.window_length
+        size = self.config.window
         length = size * math.ceil(self.config.rollout_length / size)  # whole windows
         hidden = empty_steps(self.hidden, length // size)
         states, actions = (
@@ -1200,7 +1221,7 @@ def train(config: Config) -> None:
     require(len(data.rewards) >= 5, "too few rows: the model needs at least 5")
     agent = Agent(config, data)
     rollouts = Rollouts(agent, healthy_bounds(config, data))
-    if agent.history.ends.float().mean() > 0.5:
+    if config.gru_dim and agent.history.ends.float().mean() > 0.5:
         say("note: most rows do not lead on to the next row, so the data has little history")
     with Run(config, agent) as run:  # finds its folder, and resumes from a checkpoint there
         if run.progress.step == 0:  # otherwise the checkpoint has the model

@@ -7,5 +7,4 @@ mopo:
 
 moba:
   n_models: 7
-  batch_size: 40
   max_timesteps: 100_000

@@ -1,6 +1,7 @@
 # Each method as its paper has it. It goes after a task's config:
 #   python algorithms/cure_td3_bc.py --config configs/hopper_medium.yaml \
 #     --config configs/presets/paper.yaml
+# CURE-CQL on AntMaze needs paper_antmaze.yaml after it.
 
 cure_td3_bc:
   leash: 0
@@ -52,6 +53,9 @@ moba:
   critic_layer_norm: false
   policy_lr: 3.0e-4
   penalty: paper
+  gru_dim: 128
+  rollout_batch_size: 2000
+  rollout_length: 100
 
 # These scripts' defaults are the paper's already.
 td3_bc:

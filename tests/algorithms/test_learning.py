@@ -14,8 +14,7 @@ SIZES = {
     "cure_td3_bc": {"max_timesteps": 20_000},
     "cure_cql": {"max_timesteps": 12_000},
     "mopo": MODEL,
-    "moba": MODEL
-    | {"gru_dim": 16, "window_length": 4, "batch_size": 64, "rollout_batch_size": 500},
+    "moba": MODEL,
 }
 BASELINES = {  # whose published settings would need far longer
     "td3_bc": {"qf_lr": 1e-3, "tau": 0.05, "critic_layer_norm": True, "alpha": 10},
@@ -40,7 +39,7 @@ def test_it_learns_to_balance_the_inverted_pendulum_from_random_play(script, tmp
     assert max(returns) >= 300 if script.ALGORITHM in BASELINES else returns[-1] == 1000
 
 
-@pytest.mark.parametrize("script", ["cure_td3_bc", "cure_cql", "mopo"], indirect=True)
+@pytest.mark.parametrize("script", SIZES, indirect=True)
 def test_the_default_is_as_good_as_the_controller_that_made_its_narrow_data(script, tmp_path):
     heating.record(tmp_path / "log.hdf5")
     settings = {"dataset": tmp_path / "log.hdf5", "checkpoints_path": tmp_path, "keep_policies": 0}

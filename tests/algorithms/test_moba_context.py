@@ -11,6 +11,7 @@ import torch
 from helpers import (
     fixed_model,
     flags,
+    make_agent,
     paper_agent,
     params,
     random_arrays,
@@ -86,6 +87,19 @@ def test_shuffled_rows_have_no_history(tmp_path, capsys):
     settings = {"dataset": write_hdf5(tmp_path / "rows.hdf5", arrays), "checkpoints_path": tmp_path}
     moba.main(flags(tiny(moba) | settings | {"model_cache": tmp_path, "max_timesteps": 1}))
     assert "the data has little history" in capsys.readouterr().err
+
+
+def test_by_default_no_history_counts_and_every_row_is_drawn(monkeypatch):
+    monkeypatch.setattr(moba.History, "MAX_ROWS", 70)
+    agent = make_agent(moba, sequences(), gru_dim=moba.Config.gru_dim)
+    assert agent.history.draw(5000).unique().tolist() == list(range(200))
+    batch, noise = agent.batch(torch.arange(200)), torch.randn(2, 200, 1, 2)
+    other = copy.deepcopy(batch)
+    other.hidden.normal_(), other.actions[:, 0].normal_()
+    expected = losses_and_gradients(agent, batch, noise)
+    torch.testing.assert_close(losses_and_gradients(agent, other, noise), expected, rtol=0, atol=0)
+    policy, states = agent.policy(), torch.randn(3, 5)
+    torch.testing.assert_close(policy(states, torch.ones(3, 2)), policy(states, torch.zeros(3, 2)))
 
 
 def test_hidden_states_are_refreshed_on_time(agent):

@@ -58,6 +58,18 @@ def test_lambda_and_the_stored_reward(settings, weight):
     torch.testing.assert_close(rewards, 0.5 - rollouts.elites - 3 * weight * math.sqrt(6))
 
 
+def test_where_episodes_end_lambda_scales_the_penalty_beyond_the_datas_own():
+    agent = paper_agent(moba, sequences(), n_elites=2, normalize=True)
+    agent.data_reward_range = torch.tensor([-99.0, 99])
+    agent.u_unit.fill_(math.sqrt(6) / 1.05)
+    fixed_model(agent, means=[9.5, 8.5, 40], variances=[1, 1, 1])
+    fix_output(agent.actor.head.mlp, [0.0] * 4)
+    rollouts = moba.Rollouts(agent, torch.tensor([[-math.inf] * 5, [math.inf] * 5]))
+    rollouts.reset()
+    penalty = rollouts.step(*(0 * noise for noise in rollouts.draw()))["penalty"]
+    assert penalty.tolist() == pytest.approx([13 / 14 * 0.05] * 8, abs=1e-5)
+
+
 ANY = st.floats(width=32)
 
 

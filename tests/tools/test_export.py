@@ -37,8 +37,16 @@ def run(*words):
     export.main(list(map(str, words)))
 
 
-@pytest.mark.parametrize("script", ["td3_bc", "cql", "moba"], indirect=True)
-def test_a_kept_policy_runs_as_onnx_without_torch(runner, arrays, tmp_path):
+NO_MEMORY = {"gru_dim": 0, "context_dim": 16, "window_length": 10, "history_refresh_epochs": 4}
+
+
+@pytest.mark.parametrize(
+    ("script", "settings"),
+    [("td3_bc", {}), ("cql", {}), ("moba", {}), ("moba", NO_MEMORY)],
+    indirect=["script"],
+)
+def test_a_kept_policy_runs_as_onnx_without_torch(runner, settings, arrays, tmp_path):
+    runner.settings |= settings
     names = {"observations": ["x", "größe", "t"], "actions": ["a", "b"]}
     write_hdf5(runner.dataset, arrays | {"metadata/columns": json.dumps(names)})
     folder, output = runner.train(keep_policies=2, policy_lr=0.01), tmp_path / "policy.onnx"
@@ -53,7 +61,7 @@ def test_a_kept_policy_runs_as_onnx_without_torch(runner, arrays, tmp_path):
     assert (onnx.load(output).ir_version, onnx.load(output).opset_import[0].version) == (9, 18)
     kept = torch.export.load(folder / "policies/6.pt2").module()
     if runner.script.ALGORITHM == "moba":  # its second step
-        expected = kept(states, kept(states, torch.zeros(7, 8))[1])[0]
+        expected = kept(states, kept(states, torch.zeros(7, runner.settings["gru_dim"] + 2))[1])[0]
     else:
         expected = kept(states)
     np.testing.assert_allclose(actions[:5], expected[:5], atol=1e-5)

@@ -54,7 +54,7 @@ def unpack(runner, tmp_path, monkeypatch):
     shutil.copy(STORED / "toy.hdf5", runner.dataset)
     runner.settings["hidden_dim"] = 4
     if runner.script.ALGORITHM in MODEL_BASED:
-        sized = {"real_ratio", "rollout_batch_size", "rollout_length"}
+        sized = {"real_ratio", "rollout_batch_size", "rollout_length", "gru_dim"}
         runner.settings |= {k: x for k, x in paper(runner.script).items() if k not in sized}
 
     def unpack(*names, version="format1"):
