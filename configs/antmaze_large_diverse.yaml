@@ -21,8 +21,18 @@ cql:
   cql_max_target_backup: true
   cql_clip_diff_min: -200
 
-cure_cql:
+cure_cql:  # its own defaults again, where CQL's section differs
   discount: 0.998
+  normalize: true
+  reward_scale: 1
+  reward_bias: -1
+  policy_lr: null
+  q_n_hidden_layers: 3
+  cql_alpha: 10
+  cql_lagrange: false
+  cql_target_action_gap: null
+  cql_max_target_backup: false
+  cql_clip_diff_min: -.inf
 
 iql:
   expectile: 0.9

@@ -12,12 +12,6 @@ configs:
   - walker2d_medium
   - walker2d_medium_replay
   - walker2d_medium_expert
-  - antmaze_umaze
-  - antmaze_umaze_diverse
-  - antmaze_medium_play
-  - antmaze_medium_diverse
-  - antmaze_large_play
-  - antmaze_large_diverse
   - pen_human
   - pen_cloned
   - pen_expert
@@ -32,3 +26,13 @@ configs:
   - relocate_expert
 settings:
   checkpoints_path: runs/cure_table1
+blocks:
+  - {}
+  - presets: [presets/paper, presets/paper_antmaze]
+    configs:
+      - antmaze_umaze
+      - antmaze_umaze_diverse
+      - antmaze_medium_play
+      - antmaze_medium_diverse
+      - antmaze_large_play
+      - antmaze_large_diverse

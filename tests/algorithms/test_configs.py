@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import cql
+import cure_cql
 import pytest
 import torch
 from helpers import (
@@ -55,6 +57,19 @@ def test_the_model_based_default_is_the_same_on_every_task(script):
     configs = [vars(script.parse_config(["--config", str(path)])) for path in CONFIGS]
     differing = {key for key in configs[0] if any(x[key] != configs[0][key] for x in configs)}
     assert differing == {"env", "n_episodes"}
+
+
+@pytest.mark.parametrize("path", [x for x in CONFIGS if "antmaze" in x.name], ids=lambda x: x.stem)
+def test_on_antmaze_cure_cql_has_cqls_settings_only_in_the_papers_form(path):
+    own = vars(cure_cql.parse_config(["--config", str(path)]))
+    differing = {key for key, x in vars(cure_cql.Config()).items() if own[key] != x}
+    assert differing - {"env", "n_episodes", "eval_freq", "normalize_reward"} == {
+        *("discount", "reward_bias")
+    }
+    files = path, *(ROOT / f"configs/presets/{name}.yaml" for name in ("paper", "paper_antmaze"))
+    argv = [word for file in files for word in ("--config", str(file))]
+    paper, baseline = vars(cure_cql.parse_config(argv)), vars(cql.parse_config(argv))
+    assert {key for key in baseline if paper[key] != baseline[key]} == {"n_critics", "bootstrap"}
 
 
 @pytest.mark.parametrize("script", ["cure_cql"], indirect=True)
