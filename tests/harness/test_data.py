@@ -277,6 +277,9 @@ DAMAGE = {
     "last rows are all zeros": lambda a: {
         k: np.r_[v, np.zeros((600, *v.shape[1:]))] for k, v in a.items()
     },
+    "all its reward is on rows with no next state": lambda a: (
+        without(a, "next_observations") | {"rewards": a["timeouts"] & ~a["terminals"]}
+    ),
     "no row with a next state": lambda a: {
         k: v[:1] for k, v in without(a, "next_observations").items()
     },

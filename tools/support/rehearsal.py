@@ -75,7 +75,6 @@ class Rehearsal:
 
     def __init__(self, sample: Sample, steps: int) -> None:
         self.sample = sample
-        self.model = Model(sample, steps)
         is_first, is_early = sample.ages == 0, sample.ages < PIECE
         episodes, first = is_first.cumsum(0)[is_early] - 1, is_first.nonzero()[:, 0]
         returns, lengths = episodes.bincount(sample.rewards[is_early]), episodes.bincount()
@@ -85,8 +84,10 @@ class Rehearsal:
         chosen = returns.argsort()[ranks.long()]  # from the worst logged episode to the best
         self.starts = sample.states[first[chosen]]
         self.lengths = lengths.where(was_cut, time_limit)[chosen]
-        is_long = bool(self.lengths.median() >= SHORTEST)
-        self.is_sound = is_long and self.model.unexplained <= MOST_UNEXPLAINED
+        self.is_sound = bool(self.lengths.median() >= SHORTEST)
+        if self.is_sound:
+            self.model = Model(sample, steps)
+            self.is_sound = self.model.unexplained <= MOST_UNEXPLAINED
         self.own = sample.unit * float(returns[chosen].mean())  # the data's own policy's
         self.worst = sample.rewards.quantile(0.05).clamp(max=0)
         low, high = torch.cat([sample.states, sample.next_states]).aminmax(dim=0)
