@@ -10,3 +10,15 @@ settings:
 blocks:
   - scripts: cure_cql
     configs: [replicas/hopper_medium, replicas/walker2d_medium, replicas/halfcheetah_medium, stand_ins/hopper_mixed, replicas/door_expert, replicas/pen_expert]
+  - scripts: cure_cql
+    configs: replicas/antmaze_umaze
+    seeds: [1]
+    settings: {eval_freq: 4000, n_episodes: 20}
+  - scripts: cure_cql
+    configs: [replicas/hopper_medium, replicas/walker2d_medium]
+    seeds: [1]
+    settings: {name: constant, cure_constant_alpha: 10}
+  - scripts: cql
+    configs: [replicas/hopper_medium, replicas/walker2d_medium, replicas/halfcheetah_medium]
+    seeds: [1]
+    settings: {cql_batch_size: 16, max_timesteps: 50_000, eval_freq: 5000}

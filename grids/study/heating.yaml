@@ -9,4 +9,5 @@ blocks:
   - {scripts: cure_td3_bc, seeds: [1, 2, 3], settings: {max_timesteps: [5000, 100_000]}}
   - {scripts: cure_cql}
   - {scripts: mopo, settings: {n_models: 3, model_hidden_dim: 64}}
-  - {scripts: moba, presets: small_moba, settings: {n_models: 3, model_hidden_dim: 64}}
+  - {scripts: moba, seeds: [1, 2, 3], settings: {n_models: 3, model_hidden_dim: 64}}
+  - {scripts: moba, presets: memory, settings: {n_models: 3, model_hidden_dim: 64}}

@@ -7,17 +7,19 @@ import heating
 import pytest
 import ranking
 import study
-from helpers import ROOT, harness, metrics, result
+from helpers import ROOT, SCRIPTS, harness, metrics, result
 from support.runs import read_run
 from support.sweeps.grid import read_jobs
 
 PAGE = (ROOT / "benchmark_results/README.md").read_text(encoding="utf-8")
 
 
-STUDIES = ["default", "adroit", "antmaze", "cql", "model_based", "paper", "precision"]
+STUDIES = ["default", "adroit", "antmaze", "long", "cql", "cheap", "model_based"]
+STUDIES += ["paper", "precision"]
+LABELS = {"bc": "Cloning", "rebrac": "ReBRAC", "cql": "`cql`, with its penalty on 16 rows"}
 
 
-@pytest.mark.parametrize("name", [*STUDIES, "iql"])
+@pytest.mark.parametrize("name", [*STUDIES, "baselines"])
 def test_a_studys_table(name):
     column = "precision" if name == "precision" else "arm"
     assert study.table(study.read_records(name), column) in PAGE
@@ -25,15 +27,16 @@ def test_a_studys_table(name):
 
 def test_the_readmes_scores_are_those_of_the_records():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    rows = [row for name in ("default", "cql", "model_based") for row in study.read_records(name)]
-    for arm in "bc", "td3_bc", "cure_td3_bc", "cure_cql", "mopo", "moba":
+    studies = "default", "cql", "model_based", "baselines"
+    rows = [row for name in studies for row in study.read_records(name)]
+    for arm in "bc", "rebrac", *SCRIPTS:
         means = []
         for robot in "hopper", "walker2d", "halfcheetah":
             data = f"{robot}_medium_replica", f"{robot}_medium_fifth"
             means.append(
                 fmean(float(x["score"]) for x in rows if x["arm"] == arm and x["data"] in data)
             )
-        label = "Cloning" if arm == "bc" else f"`{arm}`"
+        label = LABELS.get(arm, f"`{arm}`")
         assert f"| {label} | {' | '.join(f'{mean:.0f}' for mean in means)} |" in readme
 
 

@@ -1,0 +1,9 @@
+# Does CURE-TD3+BC's default last for its million updates? The networks are small, to suit two cores.
+scripts: [cure_td3_bc]
+configs: [replicas/hopper_medium, replicas/door_expert]
+seeds: [4]
+settings:
+  checkpoints_path: runs/long
+  hidden_dim: 64
+  eval_freq: 50_000
+  keep_policies: 0
