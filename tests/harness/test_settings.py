@@ -226,6 +226,7 @@ def test_env_kwargs_keep_their_types(script, parse):
         ("cure_cql", "cure_stability: anchor", "cure_target_penalty: 7"),
         ("cure_cql", "cure_stability: lagrangian", "cql_alpha: 7"),
         ("moba", "penalty_context: random", "context_noise: 7"),
+        ("moba", "gru_dim: 0", "window_length: 7"),
         ("moba", "penalty: fixed", "fix_omega: true"),
     ],
     indirect=["script"],
@@ -233,6 +234,8 @@ def test_env_kwargs_keep_their_types(script, parse):
 def test_a_setting_that_a_switch_leaves_idle_is_refused_or_else_overridden(parse, switch, setting):
     if switch.startswith(("cure_threshold", "cure_stability")):  # of the paper's form
         parse = partial(parse, "leash: 0")
+    if switch.startswith("penalty_context"):
+        parse = partial(parse, "gru_dim: 8")
     expected = f"{setting.split(':')[0]} has no effect while {switch.split(':')[0]} is"
     assert expected in refusal(parse, f"{switch}\n{setting}")
     assert expected in refusal(parse, switch, setting)
