@@ -13,7 +13,7 @@ blocks:
   - scripts: cure_cql
     configs: replicas/antmaze_umaze
     seeds: [1]
-    settings: {eval_freq: 4000, n_episodes: 20}
+    settings: {max_timesteps: 60_000, eval_freq: 10_000, n_episodes: 20}
   - scripts: cure_cql
     configs: [replicas/hopper_medium, replicas/walker2d_medium]
     seeds: [1]
