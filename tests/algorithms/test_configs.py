@@ -63,9 +63,8 @@ def test_the_model_based_default_is_the_same_on_every_task(script):
 def test_on_antmaze_cure_cql_has_cqls_settings_only_in_the_papers_form(path):
     own = vars(cure_cql.parse_config(["--config", str(path)]))
     differing = {key for key, x in vars(cure_cql.Config()).items() if own[key] != x}
-    assert differing - {"env", "n_episodes", "eval_freq", "normalize_reward"} == {
-        *("discount", "reward_bias")
-    }
+    no_part_of_training = {"env", "n_episodes", "eval_freq", "normalize_reward"}
+    assert differing - no_part_of_training == {"discount", "reward_bias"}
     files = path, *(ROOT / f"configs/presets/{name}.yaml" for name in ("paper", "paper_antmaze"))
     argv = [word for file in files for word in ("--config", str(file))]
     paper, baseline = vars(cure_cql.parse_config(argv)), vars(cql.parse_config(argv))
