@@ -10,5 +10,8 @@ settings:
   keep_policies: 0
 blocks:
   - scripts: [iql, rebrac]
-    configs: [replicas/hopper_medium, replicas/walker2d_medium, replicas/halfcheetah_medium]
-  - {scripts: rebrac, configs: replicas/door_expert}
+    configs:
+      hopper_medium: data/hopper_medium_replica.hdf5
+      walker2d_medium: data/walker2d_medium_replica.hdf5
+      halfcheetah_medium: data/halfcheetah_medium_replica.hdf5
+  - {scripts: rebrac, configs: {door_expert: data/door_expert_replica.hdf5}}

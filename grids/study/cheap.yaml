@@ -1,6 +1,8 @@
 # Does CQL learn the same from a penalty on part of a batch? The rates are raised, to suit short runs.
 scripts: [cql]
-configs: [replicas/hopper_medium, replicas/walker2d_medium]
+configs:
+  hopper_medium: data/hopper_medium_replica.hdf5
+  walker2d_medium: data/walker2d_medium_replica.hdf5
 seeds: [1]
 settings:
   checkpoints_path: runs/cheap

@@ -9,16 +9,28 @@ settings:
   keep_policies: 0
 blocks:
   - scripts: cure_cql
-    configs: [replicas/hopper_medium, replicas/walker2d_medium, replicas/halfcheetah_medium, stand_ins/hopper_mixed, replicas/door_expert, replicas/pen_expert]
+    configs:
+      hopper_medium: data/hopper_medium_replica.hdf5
+      walker2d_medium: data/walker2d_medium_replica.hdf5
+      halfcheetah_medium: data/halfcheetah_medium_replica.hdf5
+      hopper_medium_replay: data/hopper_mixed.hdf5
+      door_expert: data/door_expert_replica.hdf5
+      pen_expert: data/pen_expert_replica.hdf5
   - scripts: cure_cql
-    configs: replicas/antmaze_umaze
+    configs:
+      antmaze_umaze: data/antmaze_umaze_replica.hdf5
     seeds: [1]
     settings: {max_timesteps: 60_000, eval_freq: 10_000, n_episodes: 20}
   - scripts: cure_cql
-    configs: [replicas/hopper_medium, replicas/walker2d_medium]
+    configs:
+      hopper_medium: data/hopper_medium_replica.hdf5
+      walker2d_medium: data/walker2d_medium_replica.hdf5
     seeds: [1]
     settings: {name: constant, cure_constant_alpha: 10}
   - scripts: cql
-    configs: [replicas/hopper_medium, replicas/walker2d_medium, replicas/halfcheetah_medium]
+    configs:
+      hopper_medium: data/hopper_medium_replica.hdf5
+      walker2d_medium: data/walker2d_medium_replica.hdf5
+      halfcheetah_medium: data/halfcheetah_medium_replica.hdf5
     seeds: [1]
     settings: {cql_batch_size: 16, max_timesteps: 50_000, eval_freq: 5000}

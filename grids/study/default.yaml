@@ -1,13 +1,13 @@
 # CURE-TD3+BC's default on locomotion, against cloning, TD3+BC, a constant alpha and the paper's form.
 scripts: [cure_td3_bc]
 configs:
-  - replicas/hopper_medium
-  - replicas/walker2d_medium
-  - replicas/halfcheetah_medium
-  - replicas/hopper_medium_expert
-  - replicas/walker2d_medium_expert
-  - replicas/halfcheetah_medium_expert
-  - stand_ins/hopper_mixed
+  hopper_medium: data/hopper_medium_replica.hdf5
+  walker2d_medium: data/walker2d_medium_replica.hdf5
+  halfcheetah_medium: data/halfcheetah_medium_replica.hdf5
+  hopper_medium_expert: data/hopper_medium_expert_replica.hdf5
+  walker2d_medium_expert: data/walker2d_medium_expert_replica.hdf5
+  halfcheetah_medium_expert: data/halfcheetah_medium_expert_replica.hdf5
+  hopper_medium_replay: data/hopper_mixed.hdf5
 seeds: [1, 2, 3]
 settings:
   checkpoints_path: runs/default
@@ -20,7 +20,10 @@ blocks:
     settings: {max_timesteps: 20_000, eval_freq: 1000}
   - scripts: [td3_bc]
     settings: {n_episodes: 5}
-  - configs: [replicas/hopper_medium, replicas/walker2d_medium, stand_ins/hopper_mixed]
+  - configs:
+      hopper_medium: data/hopper_medium_replica.hdf5
+      walker2d_medium: data/walker2d_medium_replica.hdf5
+      hopper_medium_replay: data/hopper_mixed.hdf5
     seeds: [1, 2]
     settings: {name: constant, cure_constant_alpha: 2.5}
   - presets: [presets/paper]

@@ -1,6 +1,6 @@
 # Do MOPO's and MOBA's defaults learn? The networks, the data and the runs are small, to suit two
 # cores. The runs on one task share their ensemble.
-scripts: [mopo, moba]
+scripts: [moba]
 seeds: [1]
 settings:
   checkpoints_path: runs/model_based
@@ -12,21 +12,16 @@ settings:
   n_episodes: 5
   keep_policies: 0
 blocks:
-  - {configs: hopper_medium, settings: &hopper {dataset: data/hopper_medium_fifth.hdf5}}
-  - {configs: walker2d_medium, settings: {dataset: data/walker2d_medium_fifth.hdf5}}
-  - {configs: halfcheetah_medium, settings: &cheetah {dataset: data/halfcheetah_medium_fifth.hdf5}}
-  - {configs: hopper_medium_expert, settings: {dataset: data/hopper_medium_expert_fifth.hdf5}}
-  - {configs: stand_ins/hopper_mixed}
-  - {scripts: moba, configs: neorl_halfcheetah_medium, settings: {dataset: data/neorl_halfcheetah.hdf5}}
-  - {scripts: moba, configs: hopper_medium, presets: memory, settings: *hopper}
-  - {scripts: moba, configs: halfcheetah_medium, presets: memory, settings: *cheetah}
+  - scripts: [mopo, moba]
+    configs:
+      hopper_medium: &hopper data/hopper_medium_fifth.hdf5
+      walker2d_medium: &walker data/walker2d_medium_fifth.hdf5
+      halfcheetah_medium: &cheetah data/halfcheetah_medium_fifth.hdf5
+      hopper_medium_expert: data/hopper_medium_expert_fifth.hdf5
+      hopper_medium_replay: data/hopper_mixed.hdf5
+  - {configs: {neorl_halfcheetah_medium: data/neorl_halfcheetah.hdf5}}
+  - {configs: {hopper_medium: *hopper, halfcheetah_medium: *cheetah}, presets: memory}
   # At these coefficients, MOBA's final policy gets the same mean penalty as with its own lambda.
-  - scripts: moba
-    configs: hopper_medium
-    settings: {name: fixed, penalty: fixed, penalty_coef: 0.8, dataset: data/hopper_medium_fifth.hdf5}
-  - scripts: moba
-    configs: walker2d_medium
-    settings: {name: fixed, penalty: fixed, penalty_coef: 0.9, dataset: data/walker2d_medium_fifth.hdf5}
-  - scripts: moba
-    configs: halfcheetah_medium
-    settings: {name: fixed, penalty: fixed, penalty_coef: 0.95, dataset: data/halfcheetah_medium_fifth.hdf5}
+  - {configs: {hopper_medium: *hopper}, settings: {name: fixed, penalty: fixed, penalty_coef: 0.8}}
+  - {configs: {walker2d_medium: *walker}, settings: {name: fixed, penalty: fixed, penalty_coef: 0.9}}
+  - {configs: {halfcheetah_medium: *cheetah}, settings: {name: fixed, penalty: fixed, penalty_coef: 0.95}}

@@ -9,7 +9,11 @@ settings:
   policy_lr: 1e-3
   qf_lr: 1e-3
 blocks:
-  - {scripts: cure_td3_bc, configs: &replicas [replicas/hopper_medium, replicas/walker2d_medium, replicas/halfcheetah_medium]}
+  - scripts: cure_td3_bc
+    configs: &replicas
+      hopper_medium: data/hopper_medium_replica.hdf5
+      walker2d_medium: data/walker2d_medium_replica.hdf5
+      halfcheetah_medium: data/halfcheetah_medium_replica.hdf5
   - {scripts: td3_bc, configs: *replicas, settings: {alpha: [2.5, 25]}}
   - {scripts: cure_td3_bc, settings: {env: Pendulum-v1, dataset: data/pendulum.hdf5, n_episodes: 25}}
   - {scripts: td3_bc, settings: {env: Pendulum-v1, dataset: data/pendulum.hdf5, n_episodes: 25, alpha: [2.5, 25]}}

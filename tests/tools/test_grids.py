@@ -71,6 +71,12 @@ blocks:
     ]
 
 
+def test_a_config_can_name_its_dataset(grid):
+    text = "scripts: cql\nconfigs: {hopper_medium: [a.hdf5, b.hdf5], door_expert: c.hdf5}"
+    found = [(x.env[:4], x.dataset, x.cql_alpha) for x in configs(grid, text)]
+    assert found == [("hopp", "a.hdf5", 10), ("hopp", "b.hdf5", 10), ("door", "c.hdf5", 1)]
+
+
 def test_values_mean_what_they_do_in_a_config_and_flags_win(grid):
     text = """scripts: [moba]
 configs: [hopper_medium]
@@ -136,6 +142,8 @@ GOOD = "scripts: td3_bc\nconfigs: hopper_medium\n"
         (GOOD + "settings: {tau: []}", "tau has no value"),
         (GOOD + "settings: {tau: {a: 1}}", "tau must be a value or a list"),
         (GOOD + "settings: {seed: 1}", "seeds go under `seeds`"),
+        ("scripts: cql\nconfigs: {door_expert: a}\nsettings: {dataset: b}", "but not both"),
+        ("scripts: cql\nconfigs: {}", "configs must be a value or a list"),
         (GOOD + "settings: {existing: restart}", "requeued"),
         (GOOD + "settings: [tau]", "settings must hold"),
         (GOOD + "seed: [0]", "unknown key seed; did you mean seeds?"),

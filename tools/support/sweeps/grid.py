@@ -67,9 +67,20 @@ def read_blocks(path: Path) -> Iterator[dict[str, Any]]:
         raise ValueError("blocks must be a list: begin each with a dash")
     for block in blocks:
         check_keys(block, KEYS)
-        yield (
-            top | block | {"settings": (top.get("settings") or {}) | (block.get("settings") or {})}
-        )
+        settings = (top.get("settings") or {}) | (block.get("settings") or {})
+        yield from split_by_dataset(top | block | {"settings": settings})
+
+
+def split_by_dataset(block: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Where `configs` holds `config: dataset` lines, each is a block of its own."""
+    configs, settings = block.get("configs"), block["settings"]
+    if not configs or not isinstance(configs, dict):
+        yield block
+    elif "dataset" in settings:
+        raise ValueError("a dataset goes under `configs` or under `settings`, but not both")
+    else:
+        for config, dataset in configs.items():
+            yield block | {"configs": config, "settings": settings | {"dataset": dataset}}
 
 
 def choices(key: str, value: Any, default: Any = None) -> list[str]:

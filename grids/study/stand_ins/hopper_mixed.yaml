@@ -1,2 +1,0 @@
-env: hopper-medium-replay-v2
-dataset: data/hopper_mixed.hdf5
