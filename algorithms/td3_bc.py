@@ -1089,7 +1089,9 @@ class Run:
         wanted = is_long if self.config.compile is None else self.config.compile
         compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
         can = shutil.which(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()
-        if wanted and can:
+        if wanted and not self.on_gpu and torch.__version__ < "2.12":  # it updates weights too soon
+            say("note: PyTorch 2.11 can compile wrong gradients for a CPU, so this runs uncompiled")
+        elif wanted and can:
             options: Any = {"cpp_wrapper": not self.on_gpu, "size_asserts": False}
             if "clang" not in compiler:  # or GCC 12 and 13 get a bf16 transpose wrong
                 options["cpp.enable_floating_point_contract_flag"] = "off -fno-dse"

@@ -152,6 +152,16 @@ def test_without_a_compiler_it_says_so_and_runs_uncompiled(runner, monkeypatch, 
     assert capsys.readouterr().err.count("no C++ compiler") == 1
 
 
+@harness
+@no_export
+def test_pytorch_2_11_compiles_nothing_for_a_cpu(runner, compiles, monkeypatch, capsys):
+    """Its C++ loop fusion can move a weight's update ahead of the gradients that read it."""
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.11.0+cu130"))
+    runner.train(compile=True)
+    assert not compiles
+    assert capsys.readouterr().err.count("wrong gradients") == 1
+
+
 @pytest.mark.slow
 def test_compiled_equals_eager_and_a_new_seed_compiles_nothing(runner, tmp_path, extras):
     eager = runner.train(
