@@ -100,10 +100,10 @@ class Config:
     model_seed: int = -1  # seeds the fit; -1 means `seed`
     model_hidden_dim: int = 200  # width of the model's four hidden layers
     model_layer_norm: bool = False  # LayerNorm in them, against diverging rollouts
-    model_lr: float = 2e-3  # learning rate at the fit's start
-    model_batch_size: int = 1024  # rows in a step of the fit
-    model_patience: int = 7  # passes of little gain that end the fit; each halves its rate
-    model_max_passes: int = 100  # passes after which it stops in any case
+    model_lr: float = 4e-3  # learning rate of the fit's first pass
+    model_batch_size: int = 512  # rows in a step of the fit
+    model_patience: int = 3  # passes in a row that gain under 3% and so end the fit
+    model_max_passes: int = 20  # passes over which its rate falls to 0
     model_cache: str = "models"  # folder of fitted and half-fitted ensembles
     min_explained: float = 0.1  # least share of the variance that the model must explain; 0 is off
 
@@ -207,7 +207,7 @@ WEIGHT_DECAY = {
     "hidden.3": 7.5e-5,
     "output": 1e-4,
 }
-MIN_PASS_ROWS = 100_000  # fewer are repeated, or the fit's patience would end before it has begun
+MIN_PASS_ROWS = 100_000  # fewer are repeated, or the fit would end before it has begun
 
 
 class MLP(nn.Module):
@@ -421,7 +421,8 @@ class Fit(nn.Module):
         return loss, {}
 
     def step(self, examples: Examples, terminals: Tensor) -> Metrics:
-        self.adam.lr.copy_(self.config.model_lr * 0.5**self.idle_passes)
+        left = 1 - self.model.passes / self.config.model_max_passes
+        self.adam.lr.copy_(self.config.model_lr * left)
         return self.adam.minimize(self.loss, self.model, examples, terminals)
 
     def holdout_errors(self) -> Tensor:
@@ -447,7 +448,8 @@ class Fit(nn.Module):
         model = self.model
         errors = self.member_errors()
         require(errors.isfinite().all(), "the model's error is not finite: lower model_lr")
-        self.idle_passes.add_(errors.mean() > 0.95 * model.errors.mean())
+        gained = errors.minimum(model.errors).mean() < 0.97 * model.errors.mean()
+        self.idle_passes.copy_(0 if gained else self.idle_passes + 1)
         improved = errors < model.errors
         model.errors[improved] = errors[improved]
         for best, weights in zip(self.best.parameters(), model.stack.parameters(), strict=True):

@@ -27,6 +27,7 @@ mopo:
   model_lr: 1.0e-3
   model_batch_size: 256
   model_patience: 5
+  model_max_passes: 100
   penalty_coef: 1
   real_ratio: 0.05
   discount: 0.99
@@ -44,6 +45,7 @@ moba:
   model_lr: 1.0e-3
   model_batch_size: 256
   model_patience: 5
+  model_max_passes: 100
   penalty_coef: 1
   real_ratio: 0.05
   discount: 0.99

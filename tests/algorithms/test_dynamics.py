@@ -202,16 +202,14 @@ def test_the_early_stop_restores_each_members_best_and_puts_the_elites_first(scr
     output = fit.model.stack.output
     output.weight.zero_()
 
-    def end_pass(
-        errors,
-    ):  # every target is 0, so a member's error is the square of its constant prediction
+    def end_pass(errors):  # every target is 0, so an error is the square of a member's prediction
         output.bias.copy_(torch.tensor(errors).sqrt()[:, None])
         return fit.end_pass()
 
-    passes = [[9, 4, 16], [9, 5, 15.5], [9.5, 7, 1], [20, 4.5, 3]]
-    assert [end_pass(errors) for errors in passes] == [False, False, False, True]
+    passes = [[9.1, 4, 16], [9.1, 5, 15.5], [9.5, 7, 1], [20, 4.5, 3], [9, 6, 2]]
+    assert [end_pass(errors) for errors in passes] == [False, False, False, False, True]
     fit.step(*fit.draw())
-    assert float(fit.adam.lr) == pytest.approx(fit.config.model_lr / 4)
+    assert float(fit.adam.lr) == pytest.approx(fit.config.model_lr * (1 - 5 / 9))
     model = fit.result()
     assert model.errors.tolist() == pytest.approx([1, 4, 9], rel=1e-4)
     assert model.stack.output.bias[:, 0].tolist() == [1, 2, 3]
@@ -272,15 +270,15 @@ def test_an_entry_follows_the_values_of_the_settings_and_the_code_of_the_fit(run
         return runner.script.cache_entry(runner.config(**settings), "data", "fp32", False)
 
     first, faster = entry(), entry(model_lr=0.01)
-    runner.edit(("model_lr: float = 2e-3", "model_lr: float = 1e-2"))
-    assert (entry(), entry(model_lr=0.002)) == (faster, first)
+    runner.edit(("model_lr: float = 4e-3", "model_lr: float = 1e-2"))
+    assert (entry(), entry(model_lr=0.004)) == (faster, first)
     runner.edit(("# of one step", ""), ("clamp(max=1)\n        target", "abs()\n        target"))
     runner.edit(("z = mean + log_std.exp() * noise", "z = mean"), ("[:4])", "[:3])"))
     runner.edit(('sys.exit(f"error: {message}")', "sys.exit(message)"))
     assert entry() == faster
     seen = {faster}
     for edit in (
-        ("0.95 * model.errors", "0.9 * model.errors"),
+        ("errors < model.errors", "errors <= model.errors"),
         ("2.5e-5", "0"),
         ("0.9 * mean", "mean"),
     ):

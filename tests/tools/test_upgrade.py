@@ -55,6 +55,7 @@ def unpack(runner, tmp_path, monkeypatch):
     runner.settings["hidden_dim"] = 4
     if runner.script.ALGORITHM in MODEL_BASED:
         sized = {"real_ratio", "rollout_batch_size", "rollout_length", "gru_dim"}
+        sized |= {"model_max_passes"}
         runner.settings |= {k: x for k, x in paper(runner.script).items() if k not in sized}
 
     def unpack(*names, version="format1"):
