@@ -119,4 +119,4 @@ def test_a_renamed_copy_trains_alone_in_an_empty_folder(script, tmp_path):
 
 
 def test_a_script_uses_no_private_name_of_pytorch(script):
-    assert re.findall(r"torch[\w.]*\._\w+", source(script.ALGORITHM)) == []
+    assert re.findall(r"torch[\w.]*\.(?!__version__)_\w+", source(script.ALGORITHM)) == []
