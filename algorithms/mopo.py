@@ -449,7 +449,7 @@ class Fit(nn.Module):
         errors = self.member_errors()
         require(errors.isfinite().all(), "the model's error is not finite: lower model_lr")
         gained = errors.minimum(model.errors).mean() < 0.97 * model.errors.mean()
-        self.idle_passes.copy_(0 if gained else self.idle_passes + 1)
+        self.idle_passes.add_(1).mul_(~gained)  # a gain starts the count anew
         improved = errors < model.errors
         model.errors[improved] = errors[improved]
         for best, weights in zip(self.best.parameters(), model.stack.parameters(), strict=True):
