@@ -13,7 +13,7 @@ shift
     $(printf '%s_medium_expert_replica ' hopper halfcheetah walker2d) \
     $(printf '%s_expert_replica ' pen door hammer relocate) \
     $(printf 'antmaze_%s_replica ' umaze medium_play large_play) \
-    neorl_halfcheetah pendulum $(printf '%s_fifth ' hopper_medium halfcheetah_medium walker2d_medium hopper_medium_expert)
+    neorl_halfcheetah pendulum
 mkdir -p data
 
 # A last bit of an action changes the rest of its episode, so every x86 processor is held to the same AVX2 kernels.
@@ -31,7 +31,6 @@ for name; do
     antmaze_*_replica)
         maze=$(echo "$name" | sed 's/antmaze_//; s/_replica//; s/_/-/')
         python "$(dirname "$0")/record_antmaze.py" "$policies/ant_goal_reaching.npz" "$maze" "data/$name.hdf5" ;;
-    *_fifth) python tools/convert.py "data/${name%_fifth}_replica.hdf5" --share 0.2 --output "data/$name.hdf5" ;;
     neorl_halfcheetah)  # NeoRL's observation begins with the x position, which this policy ignores
         python -c "import sys, numpy as np
 policy = dict(np.load(sys.argv[1]))

@@ -11,3 +11,4 @@ blocks:
   - {scripts: mopo, settings: {n_models: 3, model_hidden_dim: 64}}
   - {scripts: moba, seeds: [1, 2, 3], settings: {n_models: 3, model_hidden_dim: 64}}
   - {scripts: moba, presets: memory, settings: {n_models: 3, model_hidden_dim: 64}}
+  - {scripts: [mopo, moba], seeds: [1], settings: {n_models: 3, model_hidden_dim: 64, max_timesteps: 100_000}}

@@ -32,10 +32,8 @@ def test_the_readmes_scores_are_those_of_the_records():
     for arm in "bc", "rebrac", *SCRIPTS:
         means = []
         for robot in "hopper", "walker2d", "halfcheetah":
-            data = f"{robot}_medium_replica", f"{robot}_medium_fifth"
-            means.append(
-                fmean(float(x["score"]) for x in rows if x["arm"] == arm and x["data"] in data)
-            )
+            own = [x for x in rows if (x["arm"], x["data"]) == (arm, f"{robot}_medium_replica")]
+            means.append(fmean(float(x["score"]) for x in own))
         label = LABELS.get(arm, f"`{arm}`")
         assert f"| {label} | {' | '.join(f'{mean:.0f}' for mean in means)} |" in readme
 
