@@ -20,16 +20,21 @@ blocks:
       pen_expert: data/pen_expert_replica.hdf5
     settings: {cql_batch_size: 16, max_timesteps: 20_000, eval_freq: 1000}
   - configs:
-      antmaze_umaze: data/antmaze_umaze_replica.hdf5
+      antmaze_umaze: &umaze data/antmaze_umaze_replica.hdf5
       antmaze_medium_play: data/antmaze_medium_play_replica.hdf5
     seeds: [1]
     settings: {cql_batch_size: 16, max_timesteps: 150_000, eval_freq: 15_000, n_episodes: 20}
+  - scripts: cql
+    configs: {antmaze_umaze: *umaze}
+    seeds: [1]
+    settings: {name: wide, hidden_dim: 256, cql_batch_size: 16, max_timesteps: 150_000,
+               eval_freq: 15_000, n_episodes: 20}
   - scripts: cure_cql
     configs: {hopper_medium: *hopper, walker2d_medium: *walker}
     seeds: [1]
     settings: {name: constant, cure_constant_alpha: 10}
   - scripts: td3_bc
-    configs: {antmaze_umaze: data/antmaze_umaze_replica.hdf5}
+    configs: {antmaze_umaze: *umaze}
     presets: presets/bc
     seeds: [1]
     settings: {max_timesteps: 150_000, eval_freq: 15_000, n_episodes: 20}
