@@ -14,7 +14,7 @@ from support.sweeps.grid import read_jobs
 PAGE = (ROOT / "benchmark_results/README.md").read_text(encoding="utf-8")
 
 
-STUDIES = ["default", "adroit", "antmaze", "long", "cql", "cheap", "model_based"]
+STUDIES = ["default", "adroit", "antmaze", "long", "cql", "cheap", "laptop", "model_based"]
 STUDIES += ["paper", "precision"]
 LABELS = {"bc": "Cloning", "rebrac": "ReBRAC", "cql": "`cql`, with its penalty on 16 rows"}
 
@@ -27,7 +27,7 @@ def test_a_studys_table(name):
 
 def test_the_readmes_scores_are_those_of_the_records():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    studies = "default", "cql", "model_based", "baselines"
+    studies = "default", "cql", "laptop", "baselines"
     rows = [row for name in studies for row in study.read_records(name)]
     for arm in "bc", "rebrac", *SCRIPTS:
         means = []
