@@ -9,12 +9,13 @@ settings:
   n_episodes: 5
   keep_policies: 0
 blocks:
-  - configs:
+  - configs: &locomotion
       hopper_medium: &hopper data/hopper_medium_replica.hdf5
       walker2d_medium: &walker data/walker2d_medium_replica.hdf5
       halfcheetah_medium: data/halfcheetah_medium_replica.hdf5
       hopper_medium_replay: data/hopper_mixed.hdf5
     settings: {cql_batch_size: 16}
+  - {scripts: cql, configs: *locomotion, seeds: [1], settings: {name: whole}}
   - configs:
       door_expert: data/door_expert_replica.hdf5
       pen_expert: data/pen_expert_replica.hdf5
